@@ -1,0 +1,3 @@
+module github.com/orderedmq/orderedmq
+
+go 1.26.0
