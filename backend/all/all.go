@@ -1,0 +1,8 @@
+// Package all registers every driver of this module, so that a program's broker
+// is a matter of its URL alone. To link only one broker's client, import that
+// driver instead.
+package all
+
+import (
+	_ "github.com/orderedmq/orderedmq/backend/mem" // mem://
+)

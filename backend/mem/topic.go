@@ -1,0 +1,104 @@
+package mem
+
+import (
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/orderedmq/orderedmq/backend"
+)
+
+// topic holds channels only while it has members, so that it can outlive the
+// synctest bubble in which it was declared.
+type topic struct {
+	name       string
+	id         string // differs for a recreated topic
+	partitions []partition
+	deleted    atomic.Bool
+
+	mu     sync.Mutex // guards groups
+	groups map[string]*group
+}
+
+func newTopic(name string, partitions int) *topic {
+	return &topic{name: name, id: rand.Text(), partitions: make([]partition, partitions), groups: map[string]*group{}}
+}
+
+// group returns the named group. A new one starts at the oldest message.
+func (t *topic) group(name string) *group {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.groups[name] == nil {
+		t.groups[name] = &group{topic: t, seats: make([]seat, len(t.partitions))}
+	}
+	return t.groups[name]
+}
+
+func (t *topic) delete() {
+	t.deleted.Store(true)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, g := range t.groups {
+		g.evict()
+	}
+}
+
+func (t *topic) err() error {
+	if t.deleted.Load() {
+		return errDeleted(t.name)
+	}
+	return nil
+}
+
+func errDeleted(topic string) error { return fmt.Errorf("%w: %q", backend.ErrTopicRecreated, topic) }
+
+// partition is a log. A message's position is its index.
+type partition struct {
+	mu      sync.Mutex
+	log     []backend.Message // entries never change, so a snapshot is read without the lock
+	readers []signal
+}
+
+func (p *partition) append(msgs []backend.Message) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if cap(p.log)-len(p.log) < len(msgs) { // Doubling copies a long log less often than append would.
+		p.log = slices.Grow(p.log, max(len(p.log), len(msgs)))
+	}
+	p.log = append(p.log, msgs...)
+	for _, reader := range p.readers {
+		reader.raise()
+	}
+}
+
+func (p *partition) snapshot() []backend.Message {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.log
+}
+
+// watch raises s after each append, until stop is called.
+func (p *partition) watch(s signal) (stop func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.readers = append(p.readers, s)
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.readers = slices.DeleteFunc(p.readers, func(other signal) bool { return other == s })
+	}
+}
+
+// signal wakes one goroutine, now or at its next wait.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
