@@ -2,12 +2,11 @@ package ordered
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/digest"
 	"github.com/orderedmq/orderedmq/ordered/ledger"
 )
 
@@ -40,12 +39,7 @@ func (d *Delivery) IdempotencyKey() string {
 	if d.scope != nil {
 		group, topic = d.scope.Group, d.scope.Topic
 	}
-	var fields []byte
-	for _, field := range [...]string{group, topic, d.Key, d.ID} {
-		fields = fmt.Appendf(fields, "%d:%s", len(field), field)
-	}
-	sum := sha256.Sum256(fields)
-	return hex.EncodeToString(sum[:16])
+	return digest.Of(group, topic, d.Key, d.ID).String()
 }
 
 // Handler handles one message. Returning nil settles it. An error or a panic
