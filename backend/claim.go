@@ -67,6 +67,9 @@ type Record struct {
 	Message
 	// Pos is not negative and grows within a claim, not always by one.
 	Pos int64
+	// PackEnd, if above Pos, is the position of the last of a run of records
+	// that the broker can only commit together. A drain finishes the run.
+	PackEnd int64
 	// Void marks a position with nothing to handle, such as a transaction
 	// marker, so that commits can pass it.
 	Void bool
