@@ -1,0 +1,187 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+)
+
+const (
+	// readAhead is shared by a member's partitions, each within these bounds.
+	readAhead          = 8 << 20
+	minShare, maxShare = 32 << 10, 1 << 20
+
+	longWait  = 500 * time.Millisecond
+	shortWait = 10 * time.Millisecond
+)
+
+// inbox holds what has been fetched for one partition and not yet decoded. The
+// fetcher's mutex guards all but the first two fields.
+type inbox struct {
+	partition int32
+	ready     signal
+
+	next     int64 // The offset to fetch from.
+	anchored bool  // Whether next was committed or was once in the log.
+	chunks   []chunk
+	bytes    int
+	err      error  // Follows the chunks.
+	halted   bool   // By err, until the cursor asks for more.
+	polling  bool   // It is in a request.
+	served   uint64 // When it last got a chunk, on the fetcher's clock.
+}
+
+// fetcher reads ahead for all of a member's partitions, with at most two
+// requests to a leader. One is a long poll. It cannot be amended, so partitions
+// that become ready meanwhile use short polls, and join the next long one.
+type fetcher struct {
+	ctx   context.Context // Polls outlive the calls that start them.
+	conn  *conn
+	topic *watcher
+	polls sync.WaitGroup
+	turn  chan struct{} // Held for a cursor's own requests.
+
+	mu          sync.Mutex
+	inboxes     []*inbox
+	long, short map[string]bool // The leaders that have such a poll.
+	clock       uint64
+}
+
+func newFetcher(ctx context.Context, c *conn, topic *watcher) *fetcher {
+	return &fetcher{ctx: ctx, conn: c, topic: topic, turn: make(chan struct{}, 1), long: map[string]bool{}, short: map[string]bool{}}
+}
+
+func (f *fetcher) add(cursors []*cursor) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, c := range cursors {
+		f.inboxes = append(f.inboxes, c.inbox)
+	}
+	f.scheduleLocked()
+}
+
+func (f *fetcher) remove(c *cursor) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.inboxes = slices.DeleteFunc(f.inboxes, func(in *inbox) bool { return in == c.inbox })
+}
+
+// take returns the next chunk, if any. With none, a caller that is about to
+// wait gets the inbox's error, once; its next call resumes the fetching. So the
+// engine's backoff paces the retries.
+func (f *fetcher) take(in *inbox, waits bool) (next chunk, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	wanted := f.wantsLocked(in)
+	switch {
+	case len(in.chunks) > 0:
+		next = in.chunks[0]
+		in.chunks, in.bytes = slices.Delete(in.chunks, 0, 1), in.bytes-cap(next.batches)
+	case !waits:
+	case in.err != nil:
+		err, in.err = in.err, nil
+	default:
+		in.halted = false
+	}
+	if !wanted && f.wantsLocked(in) {
+		f.scheduleLocked()
+	}
+	return next, err
+}
+
+func (f *fetcher) position(in *inbox) (next int64, anchored bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return in.next, in.anchored
+}
+
+// rewind drops what was read ahead and fetches from offset, after err if any.
+func (f *fetcher) rewind(in *inbox, offset int64, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	in.chunks, in.bytes, in.next = nil, 0, offset
+	in.err, in.halted = err, err != nil
+	f.scheduleLocked()
+}
+
+func (f *fetcher) shareLocked() int {
+	return min(max(readAhead/max(1, len(f.inboxes)), minShare), maxShare)
+}
+
+func (f *fetcher) wantsLocked(in *inbox) bool {
+	return !in.polling && !in.halted && in.bytes < f.shareLocked()/2
+}
+
+func (f *fetcher) haltLocked(in *inbox, err error) {
+	in.err, in.halted = err, true
+	in.ready.raise()
+	if codeOf(err) != kafkago.OffsetOutOfRange {
+		f.topic.stale.raise()
+	}
+}
+
+// scheduleLocked starts the polls that are due.
+func (f *fetcher) scheduleLocked() {
+	if f.ctx.Err() != nil {
+		return
+	}
+	l := f.topic.layout()
+	due := map[string][]*inbox{}
+	for _, in := range f.inboxes {
+		switch address := l.leaders[in.partition].address; {
+		case !f.wantsLocked(in) || f.short[address]:
+		case l.err != nil:
+			f.haltLocked(in, l.err)
+		case address == "":
+			f.haltLocked(in, errNoLeader(int(in.partition)))
+		default:
+			due[address] = append(due[address], in)
+		}
+	}
+	for address, inboxes := range due {
+		// Only the first partition with data gets a batch that is over its share.
+		slices.SortFunc(inboxes, func(a, b *inbox) int { return cmp.Compare(a.served, b.served) })
+		p := &poll{layout: l, address: address, wait: longWait, share: f.shareLocked(), parts: make([]part, len(inboxes))}
+		lane := f.long
+		if f.long[address] {
+			lane, p.wait = f.short, shortWait
+		}
+		lane[address] = true
+		for i, in := range inboxes {
+			in.polling = true
+			p.parts[i] = part{partition: in.partition, offset: in.next}
+		}
+		f.polls.Go(func() {
+			err := p.run(f.ctx, f.conn.pool)
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			delete(lane, address)
+			for i, in := range inboxes {
+				f.deliverLocked(in, &p.parts[i], err)
+			}
+			f.scheduleLocked()
+		})
+	}
+}
+
+func (f *fetcher) deliverLocked(in *inbox, p *part, err error) {
+	in.polling = false
+	switch err = cmp.Or(err, p.err); {
+	case in.next != p.offset: // It was rewound meanwhile.
+	case err != nil:
+		f.haltLocked(in, err)
+	case p.next > in.next:
+		f.clock++
+		in.chunks, in.bytes = append(in.chunks, p.chunk), in.bytes+cap(p.chunk.batches)
+		in.next, in.anchored, in.served = p.next, true, f.clock
+		in.ready.raise()
+		return
+	default:
+		in.anchored = true
+	}
+	p.chunk.free()
+}
