@@ -4,5 +4,6 @@
 package all
 
 import (
-	_ "github.com/orderedmq/orderedmq/backend/mem" // mem://
+	_ "github.com/orderedmq/orderedmq/backend/kafka" // kafka://
+	_ "github.com/orderedmq/orderedmq/backend/mem"   // mem://
 )
