@@ -1,0 +1,164 @@
+package rabbitmq
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/gammazero/deque"
+
+	"github.com/orderedmq/orderedmq/backend"
+)
+
+const (
+	// readAhead is the memory that a member's inboxes share, in equal parts of
+	// at least minInbox.
+	readAhead = 32 << 20
+	minInbox  = 256 << 10
+	// maxStall is how long a full inbox holds up the link before it spills.
+	maxStall = 100 * time.Millisecond
+)
+
+// inbox holds what the broker has pushed and the engine has not fetched.
+//
+// Prefetch counts messages, so it does not bound memory. Nor can the driver
+// simply stop reading: the link also carries the other partitions and the
+// lease, and the broker closes it once a write has been blocked for 30 s. So a
+// full inbox holds up the link only for an engine that is catching up quickly,
+// and otherwise keeps the excess in temporary files.
+type inbox struct {
+	limit   int
+	intake  sync.Locker // held to stop the link from reading
+	log     *slog.Logger
+	arrived chan struct{}
+	drained chan struct{} // signalled when half of limit is free
+
+	mu      sync.Mutex // guards the fields below
+	parcels deque.Deque[parcel]
+	bytes   int // in memory
+	spill   spill
+}
+
+// parcel is a delivery, in memory unless it has a place on disk.
+type parcel struct {
+	message backend.Message
+	packed  bool
+	place   place
+}
+
+func newInbox(partitions int, intake sync.Locker, log *slog.Logger) *inbox {
+	return &inbox{
+		limit: max(readAhead/partitions, minInbox), intake: intake, log: log,
+		arrived: make(chan struct{}, 1), drained: make(chan struct{}, 1),
+	}
+}
+
+// put adds a delivery, unless ctx ends first.
+func (in *inbox) put(ctx context.Context, m backend.Message, packed bool) {
+	p := parcel{message: m, packed: packed}
+	if in.keep(p) {
+		return
+	}
+	in.intake.Lock()
+	defer in.intake.Unlock()
+	if !in.spilling() && in.keepSoon(ctx, p, time.After(maxStall)) {
+		return
+	}
+	if err := in.store(p); err != nil {
+		in.log.Error("rabbitmq: cannot keep prefetched messages on disk, so the connection waits and may be lost; "+
+			"point TMPDIR at a folder with room, or lower prefetch", "error", err)
+		in.keepSoon(ctx, p, nil)
+	}
+}
+
+// keep adds p in memory, if there is room.
+func (in *inbox) keep(p parcel) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	size := p.message.Size()
+	if in.bytes > 0 && in.bytes+size > in.limit {
+		return false
+	}
+	in.bytes += size
+	in.parcels.PushBack(p)
+	signal(in.arrived)
+	return true
+}
+
+func (in *inbox) keepSoon(ctx context.Context, p parcel, timeout <-chan time.Time) bool {
+	select {
+	case <-in.drained: // From before the inbox filled up.
+	default:
+	}
+	for !in.keep(p) {
+		select {
+		case <-in.drained:
+		case <-timeout:
+			return false
+		case <-ctx.Done():
+			return true
+		}
+	}
+	return true
+}
+
+func (in *inbox) spilling() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.spill.current != nil
+}
+
+func (in *inbox) store(p parcel) error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	place, err := in.spill.write(&p.message)
+	if err == nil {
+		in.parcels.PushBack(parcel{packed: p.packed, place: place})
+		signal(in.arrived)
+	}
+	return err
+}
+
+// takeLocked removes the first delivery, of which there must be one.
+func (in *inbox) takeLocked() (m backend.Message, packed bool, err error) {
+	p := in.parcels.Front()
+	if p.place.segment != nil {
+		if p.message, err = in.spill.read(p.place); err != nil {
+			return m, false, err
+		}
+		in.spill.free(p.place)
+	} else {
+		before := in.bytes
+		in.bytes -= p.message.Size()
+		if in.bytes == 0 || before > in.limit/2 && in.bytes <= in.limit/2 {
+			signal(in.drained)
+		}
+	}
+	in.parcels.PopFront()
+	return p.message, p.packed, nil
+}
+
+func (in *inbox) len() int {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.parcels.Len()
+}
+
+// discard frees everything. The broker still has it.
+func (in *inbox) discard() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for p := range in.parcels.IterPopFront() {
+		if p.place.segment != nil {
+			in.spill.free(p.place)
+		}
+	}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
