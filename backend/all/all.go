@@ -4,6 +4,7 @@
 package all
 
 import (
-	_ "github.com/orderedmq/orderedmq/backend/kafka" // kafka://
-	_ "github.com/orderedmq/orderedmq/backend/mem"   // mem://
+	_ "github.com/orderedmq/orderedmq/backend/kafka"    // kafka://
+	_ "github.com/orderedmq/orderedmq/backend/mem"      // mem://
+	_ "github.com/orderedmq/orderedmq/backend/rabbitmq" // amqp:// and amqps://
 )
