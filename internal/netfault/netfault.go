@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-var errInjected = errors.New("connection broken by the conformance suite")
+var errInjected = errors.New("connection broken on purpose")
 
 // Network is the set of connections of one client. Its zero value is healthy.
 type Network struct {
@@ -60,6 +60,13 @@ func (n *Network) Dialed() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.dialed
+}
+
+// Open returns the number of connections that are open.
+func (n *Network) Open() int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return len(n.conns)
 }
 
 // Cut breaks every connection and returns their number.
