@@ -7,4 +7,5 @@ import (
 	_ "github.com/orderedmq/orderedmq/backend/kafka"    // kafka://
 	_ "github.com/orderedmq/orderedmq/backend/mem"      // mem://
 	_ "github.com/orderedmq/orderedmq/backend/rabbitmq" // amqp:// and amqps://
+	_ "github.com/orderedmq/orderedmq/backend/rocketmq" // rocketmq://
 )
