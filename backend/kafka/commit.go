@@ -35,10 +35,18 @@ type commit struct {
 
 // Commit implements [backend.Cursor].
 func (c *cursor) Commit(ctx context.Context, through int64, except []int64) (bool, error) {
+	start := c.start.Load()
+	if start == nil {
+		return true, nil // Nothing has been fetched, so nothing is settled.
+	}
 	// What a predecessor settled beyond through stays settled.
-	settled := c.start.With(through, except)
+	exact, err := c.commit(ctx, start.With(through, except))
+	return exact, c.wrap(err)
+}
+
+func (c *cursor) commit(ctx context.Context, settled progress.Progress) (bool, error) {
 	for {
-		exact, err := c.commit(ctx, settled)
+		exact, err := c.tryCommit(ctx, settled)
 		switch code := codeOf(err); {
 		case code == kafkago.OffsetMetadataTooLarge && c.metadataLimit > 0:
 			c.metadataLimit /= 2
@@ -47,12 +55,12 @@ func (c *cursor) Commit(ctx context.Context, through int64, except []int64) (boo
 				return false, ctx.Err()
 			}
 		default:
-			return exact && err == nil, c.wrap(err)
+			return exact && err == nil, err
 		}
 	}
 }
 
-func (c *cursor) commit(ctx context.Context, settled progress.Progress) (exact bool, err error) {
+func (c *cursor) tryCommit(ctx context.Context, settled progress.Progress) (exact bool, err error) {
 	req := &commit{partition: c.partition, lease: c.lease, offset: settled.Offset, done: make(chan error, 1)}
 	req.metadata, exact = settled.Metadata(c.member.topic.layout().log(), c.metadataLimit)
 	select {

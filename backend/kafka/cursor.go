@@ -18,26 +18,45 @@ type cursor struct {
 	member    *member
 	partition int32
 	lease     *backend.Lease
-	start     progress.Progress
 	inbox     *inbox
-	returned  atomic.Int64 // The offset after the last record that Fetch returned.
+	// start is what the claim began with. It is nil until that is committed.
+	start    atomic.Pointer[progress.Progress]
+	returned atomic.Int64 // The offset after the last record that Fetch returned.
 
 	// Only Fetch uses these.
 	decoder *records.Decoder
 	chunk   chunk // What the decoder is reading.
 
-	metadataLimit int // Only Commit uses it.
+	metadataLimit int // Only one commit at a time uses it.
 }
 
-func newCursor(m *member, partition int32, lease *backend.Lease, start progress.Progress, resumed bool) *cursor {
-	c := &cursor{
-		member: m, partition: partition, lease: lease, start: start,
-		inbox:         &inbox{partition: partition, next: start.Offset, anchored: resumed, ready: newSignal()},
-		decoder:       records.NewDecoder(start),
-		metadataLimit: maxMetadata,
+func newCursor(m *member, partition int32, lease *backend.Lease) *cursor {
+	return &cursor{
+		member: m, partition: partition, lease: lease, metadataLimit: maxMetadata,
+		inbox: &inbox{partition: partition, ready: newSignal(), halted: true},
 	}
+}
+
+func (c *cursor) resume(start progress.Progress) {
+	c.decoder = records.NewDecoder(start)
 	c.returned.Store(start.Offset)
-	return c
+	c.start.Store(&start)
+	c.member.fetcher.seek(c.inbox, start.Offset, nil)
+}
+
+// begin starts a new group where the log starts. It commits that at once, or a
+// partition that the group has found empty could later lose messages unnoticed.
+func (c *cursor) begin(ctx context.Context) error {
+	offset, err := c.offset(ctx, startOffset)
+	if err != nil {
+		return err
+	}
+	start := progress.Progress{Offset: offset}
+	if _, err := c.commit(ctx, start); err != nil {
+		return err
+	}
+	c.resume(start)
+	return nil
 }
 
 func (c *cursor) wrap(err error) error {
@@ -52,6 +71,11 @@ func (c *cursor) wrap(err error) error {
 
 // Fetch implements [backend.Cursor].
 func (c *cursor) Fetch(ctx context.Context, dst []backend.Record, bytes int) (int, error) {
+	if c.start.Load() == nil {
+		if err := c.begin(ctx); err != nil {
+			return 0, c.wrap(err)
+		}
+	}
 	for {
 		n, err := c.read(dst, bytes)
 		if n > 0 || len(dst) == 0 { // An error will come again.
@@ -59,7 +83,7 @@ func (c *cursor) Fetch(ctx context.Context, dst []backend.Record, bytes int) (in
 			return n, nil
 		}
 		if codeOf(err) == kafkago.OffsetOutOfRange {
-			err = c.relocate(ctx)
+			err = c.checkRange(ctx)
 		}
 		if err != nil {
 			return 0, c.wrap(err)
@@ -78,7 +102,7 @@ func (c *cursor) read(dst []backend.Record, room int) (n int, err error) {
 	for {
 		if n, room, err = c.decoder.Read(dst, n, room); err != nil {
 			c.load(chunk{})
-			fetcher.rewind(c.inbox, c.decoder.Next(), err)
+			fetcher.seek(c.inbox, c.decoder.Next(), err)
 		} else if !c.decoder.Empty() {
 			return n, nil
 		}
@@ -95,9 +119,9 @@ func (c *cursor) load(next chunk) {
 	c.decoder.Load(next.batches, next.aborted)
 }
 
-// relocate handles a position that is outside the log. That is a loss, unless
-// the group is new and simply starts where the log does.
-func (c *cursor) relocate(ctx context.Context) error {
+// checkRange explains a position that the leader found outside the log, or
+// fetches from it again if it is inside after all.
+func (c *cursor) checkRange(ctx context.Context) error {
 	start, err := c.offset(ctx, startOffset)
 	if err != nil {
 		return err
@@ -107,10 +131,7 @@ func (c *cursor) relocate(ctx context.Context) error {
 		return err
 	}
 	const advice = "to accept the loss, stop the group and move it with kafka-consumer-groups --reset-offsets"
-	switch next, anchored := c.member.fetcher.position(c.inbox); {
-	case !anchored:
-		c.decoder = records.NewDecoder(progress.Progress{Offset: start})
-		c.member.fetcher.rewind(c.inbox, start, nil)
+	switch next := c.decoder.Next(); {
 	case next < start:
 		return fmt.Errorf("%w: offsets %d to %d were deleted before group %q read them; raise the topic's retention, and %s --to-earliest",
 			backend.ErrMessagesLost, next, start-1, c.member.Group, advice)
@@ -118,7 +139,7 @@ func (c *cursor) relocate(ctx context.Context) error {
 		return fmt.Errorf("%w: group %q is at offset %d, but the log ends at %d, as after an unclean leader election; %s",
 			backend.ErrMessagesLost, c.member.Group, next, end, advice)
 	default:
-		c.member.fetcher.rewind(c.inbox, next, nil)
+		c.member.fetcher.seek(c.inbox, next, nil)
 	}
 	return nil
 }

@@ -25,14 +25,13 @@ type inbox struct {
 	partition int32
 	ready     signal
 
-	next     int64 // The offset to fetch from.
-	anchored bool  // Whether next was committed or was once in the log.
-	chunks   []chunk
-	bytes    int
-	err      error  // Follows the chunks.
-	halted   bool   // By err, until the cursor asks for more.
-	polling  bool   // It is in a request.
-	served   uint64 // When it last got a chunk, on the fetcher's clock.
+	next    int64 // The offset to fetch from.
+	chunks  []chunk
+	bytes   int
+	err     error  // Follows the chunks.
+	halted  bool   // Until the cursor asks for more: at first, and after err.
+	polling bool   // It is in a request.
+	served  uint64 // When it last got a chunk, on the fetcher's clock.
 }
 
 // fetcher reads ahead for all of a member's partitions, with at most two
@@ -55,19 +54,16 @@ func newFetcher(ctx context.Context, c *conn, topic *watcher) *fetcher {
 	return &fetcher{ctx: ctx, conn: c, topic: topic, turn: make(chan struct{}, 1), long: map[string]bool{}, short: map[string]bool{}}
 }
 
-func (f *fetcher) add(cursors []*cursor) {
+func (f *fetcher) add(in *inbox) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, c := range cursors {
-		f.inboxes = append(f.inboxes, c.inbox)
-	}
-	f.scheduleLocked()
+	f.inboxes = append(f.inboxes, in)
 }
 
-func (f *fetcher) remove(c *cursor) {
+func (f *fetcher) remove(in *inbox) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.inboxes = slices.DeleteFunc(f.inboxes, func(in *inbox) bool { return in == c.inbox })
+	f.inboxes = slices.DeleteFunc(f.inboxes, func(other *inbox) bool { return other == in })
 }
 
 // take returns the next chunk, if any. With none, a caller that is about to
@@ -93,14 +89,8 @@ func (f *fetcher) take(in *inbox, waits bool) (next chunk, err error) {
 	return next, err
 }
 
-func (f *fetcher) position(in *inbox) (next int64, anchored bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return in.next, in.anchored
-}
-
-// rewind drops what was read ahead and fetches from offset, after err if any.
-func (f *fetcher) rewind(in *inbox, offset int64, err error) {
+// seek drops what was read ahead and fetches from offset, after err if any.
+func (f *fetcher) seek(in *inbox, offset int64, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	in.chunks, in.bytes, in.next = nil, 0, offset
@@ -171,17 +161,15 @@ func (f *fetcher) scheduleLocked() {
 func (f *fetcher) deliverLocked(in *inbox, p *part, err error) {
 	in.polling = false
 	switch err = cmp.Or(err, p.err); {
-	case in.next != p.offset: // It was rewound meanwhile.
+	case in.next != p.offset: // The cursor has sought another offset.
 	case err != nil:
 		f.haltLocked(in, err)
 	case p.next > in.next:
 		f.clock++
 		in.chunks, in.bytes = append(in.chunks, p.chunk), in.bytes+cap(p.chunk.batches)
-		in.next, in.anchored, in.served = p.next, true, f.clock
+		in.next, in.served = p.next, f.clock
 		in.ready.raise()
 		return
-	default:
-		in.anchored = true
 	}
 	p.chunk.free()
 }

@@ -272,6 +272,13 @@ func (f *fixture) read(c claim, n int) []backend.Record {
 	return got
 }
 
+// idle starts a claim's reading without taking a record.
+func (f *fixture) idle(c claim) {
+	f.Helper()
+	_, err := c.Cursor.Fetch(testContext(f), nil, 0)
+	require.NoError(f, err)
+}
+
 // fatal calls try until its error is fatal, and returns that.
 func (f *fixture) fatal(try func(context.Context) error) error {
 	f.Helper()
@@ -300,4 +307,35 @@ func bodies(records []backend.Record) string {
 		texts[i] = string(r.Body)
 	}
 	return strings.Join(texts, " ")
+}
+
+// eventually polls for a state of the broker that no event announces.
+func (f *fixture) eventually(reached func() bool) {
+	f.Helper()
+	for ctx := testContext(f); !reached(); time.Sleep(50 * time.Millisecond) {
+		require.NoError(f, ctx.Err())
+	}
+}
+
+// setting returns one of the topic's settings.
+func (f *fixture) setting(name string) string {
+	f.Helper()
+	res, err := f.plain().DescribeConfigs(testContext(f), &kafkago.DescribeConfigsRequest{Resources: []kafkago.DescribeConfigRequestResource{
+		{ResourceType: kafkago.ResourceTypeTopic, ResourceName: f.topic.Name, ConfigNames: []string{name}},
+	}})
+	require.NoError(f, err)
+	require.NoError(f, res.Resources[0].Error)
+	return res.Resources[0].ConfigEntries[0].ConfigValue
+}
+
+func (f *fixture) configure(name, value string) {
+	f.Helper()
+	_, err := f.plain().IncrementalAlterConfigs(testContext(f), &kafkago.IncrementalAlterConfigsRequest{
+		Resources: []kafkago.IncrementalAlterConfigsRequestResource{{
+			ResourceType: kafkago.ResourceTypeTopic, ResourceName: f.topic.Name,
+			Configs: []kafkago.IncrementalAlterConfigsRequestConfig{{Name: name, Value: value}},
+		}},
+	})
+	require.NoError(f, err)
+	f.eventually(func() bool { return f.setting(name) == value })
 }

@@ -143,17 +143,16 @@ func (m *member) claim(ctx context.Context, partitions []int32, term int) error 
 	if m.term != term || !time.Now().Before(m.until) {
 		return nil // Somebody else may have committed since.
 	}
-	cursors := make([]*cursor, len(partitions))
-	for i, partition := range partitions {
-		start, resumed := committed[partition]
-		m.claims[partition] = backend.NewLease(m.until)
-		cursors[i] = newCursor(m, partition, m.claims[partition], start, resumed)
-	}
-	m.fetcher.add(cursors)
-	for _, c := range cursors {
+	for _, partition := range partitions {
+		c := newCursor(m, partition, backend.NewLease(m.until))
+		m.claims[partition] = c.lease
+		m.fetcher.add(c.inbox)
 		m.owners.Go(func() {
 			defer m.release(c)
-			m.Own(backend.Claim{Partition: int(c.partition), Log: l.log(), Lease: c.lease, Cursor: c})
+			if start, ok := committed[partition]; ok {
+				c.resume(start)
+			}
+			m.Own(backend.Claim{Partition: int(partition), Log: l.log(), Lease: c.lease, Cursor: c})
 		})
 	}
 	return nil
@@ -161,7 +160,7 @@ func (m *member) claim(ctx context.Context, partitions []int32, term int) error 
 
 func (m *member) release(c *cursor) {
 	c.lease.Lose()
-	m.fetcher.remove(c)
+	m.fetcher.remove(c.inbox)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.claims, c.partition)
