@@ -161,40 +161,40 @@ func TestPrefetchIsTheGroupsContract(t *testing.T) {
 	assert.Equal(t, 3, join(t, smaller, topic).claim(t).Capacity)
 }
 
-func TestLagAndNewest(t *testing.T) {
-	eachQueueType(t, func(t *testing.T, url string) {
-		d := connect(t, url)
-		topic := newTopic(t, d, 1)
-		lag := func() backend.Lag {
-			lags, err := d.Lag(bounded(t), topic, billing)
-			require.NoError(t, err)
-			return lags[0]
-		}
-		assert.Equal(t, backend.Lag{}, lag())
-		store(t, newWriter(t, d, topic), 0, numbered(0, 10))
-		assert.Equal(t, backend.Lag{Messages: 10}, lag())
+func TestLagAndNewest(t *testing.T) { eachQueueType(t, testLag) }
 
-		m := join(t, d, topic)
-		c := m.claim(t)
-		newest := func() int64 {
-			pos, err := c.Cursor.Newest(bounded(t))
-			require.NoError(t, err)
-			return pos
-		}
-		c.fetch(t, 4)
-		eventually(t, "Newest counts what was read ahead", func() bool { return newest() == 9 })
-		c.fetch(t, 6)
-		assert.EqualValues(t, -1, newest())
-		c.commit(t, 2, 7)
-		assert.Equal(t, backend.Lag{AtLeast: true}, lag(), "two are held, unseen")
+func testLag(t *testing.T, url string) {
+	d := connect(t, url)
+	topic := newTopic(t, d, 1)
+	lag := func() backend.Lag {
+		lags, err := d.Lag(bounded(t), topic, billing)
+		require.NoError(t, err)
+		return lags[0]
+	}
+	assert.Equal(t, backend.Lag{}, lag())
+	store(t, newWriter(t, d, topic), 0, numbered(0, 10))
+	assert.Equal(t, backend.Lag{Messages: 10}, lag())
 
-		m.leave()
-		eventually(t, "the lag is exact", func() bool { return !lag().AtLeast })
-		assert.Equal(t, backend.Lag{Messages: 2}, lag())
+	m := join(t, d, topic)
+	c := m.claim(t)
+	newest := func() int64 {
+		pos, err := c.Cursor.Newest(bounded(t))
+		require.NoError(t, err)
+		return pos
+	}
+	c.fetch(t, 4)
+	eventually(t, "Newest counts what was read ahead", func() bool { return newest() == 9 })
+	c.fetch(t, 6)
+	assert.EqualValues(t, -1, newest())
+	c.commit(t, 2, 7)
+	assert.Equal(t, backend.Lag{AtLeast: true}, lag(), "two are held, unseen")
 
-		_, err := d.Lag(bounded(t), topic, "nobody")
-		require.ErrorIs(t, err, backend.ErrConfig)
-	})
+	m.leave()
+	eventually(t, "the lag is exact", func() bool { return !lag().AtLeast })
+	assert.Equal(t, backend.Lag{Messages: 2}, lag())
+
+	_, err := d.Lag(bounded(t), topic, "nobody")
+	require.ErrorIs(t, err, backend.ErrConfig)
 }
 
 func TestOneConsumerAtATimeOnExistingQueues(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"log/slog"
 	"net"
 	"strconv"
 	"strings"
@@ -83,6 +84,20 @@ type driver struct {
 	backend.Conn
 	mu      sync.Mutex
 	sockets []*faultySocket
+	log     strings.Builder
+}
+
+func (d *driver) Write(p []byte) (int, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.log.Write(p)
+}
+
+// logged returns how often the driver has logged those words.
+func (d *driver) logged(words string) int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return strings.Count(d.log.String(), words)
 }
 
 type faultySocket struct {
@@ -125,6 +140,7 @@ func tryConnect(t *testing.T, url string) (*driver, error) {
 	target, err := backend.ParseURL(url)
 	require.NoError(t, err)
 	d := &driver{}
+	target.Logger = slog.New(slog.NewTextHandler(d, nil))
 	target.Dialer = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		if err != nil {

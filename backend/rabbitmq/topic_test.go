@@ -94,27 +94,27 @@ func TestDottedNamesDoNotCollide(t *testing.T) {
 	assert.Equal(t, []backend.Lag{{}}, lags)
 }
 
-func TestDeletedTopicStopsProducersAndConsumers(t *testing.T) {
-	eachQueueType(t, func(t *testing.T, url string) {
-		d := connect(t, url)
-		topic := newTopic(t, d, 2)
-		w, sleeper := newWriter(t, d, topic), newWriter(t, d, topic)
-		store(t, sleeper, 0, numbered(0, 1))
-		m := join(t, d, topic)
-		m.claim(t)
+func TestDeletedTopicStopsProducersAndConsumers(t *testing.T) { eachQueueType(t, testDeletion) }
 
-		require.NoError(t, d.Delete(bounded(t), topic))
-		require.ErrorIs(t, receive(t, m.result), backend.ErrTopicRecreated)
-		require.ErrorIs(t, attempt(bounded(t), w, 0, numbered(1, 2))[0], backend.ErrTopicRecreated)
+func testDeletion(t *testing.T, url string) {
+	d := connect(t, url)
+	topic := newTopic(t, d, 2)
+	w, sleeper := newWriter(t, d, topic), newWriter(t, d, topic)
+	store(t, sleeper, 0, numbered(0, 1))
+	m := join(t, d, topic)
+	m.claim(t)
 
-		resized := topic
-		resized.Partitions = 4
-		declare(t, d, resized)
-		err := attempt(bounded(t), sleeper, 0, numbered(1, 2))[0]
-		require.ErrorIs(t, err, backend.ErrPartitionCount)
-		require.ErrorIs(t, err, backend.ErrNotSent)
-		require.ErrorIs(t, receive(t, join(t, d, topic).result), backend.ErrTopicRecreated)
-	})
+	require.NoError(t, d.Delete(bounded(t), topic))
+	require.ErrorIs(t, receive(t, m.result), backend.ErrTopicRecreated)
+	require.ErrorIs(t, attempt(bounded(t), w, 0, numbered(1, 2))[0], backend.ErrTopicRecreated)
+
+	resized := topic
+	resized.Partitions = 4
+	declare(t, d, resized)
+	err := attempt(bounded(t), sleeper, 0, numbered(1, 2))[0]
+	require.ErrorIs(t, err, backend.ErrPartitionCount)
+	require.ErrorIs(t, err, backend.ErrNotSent)
+	require.ErrorIs(t, receive(t, join(t, d, topic).result), backend.ErrTopicRecreated)
 }
 
 func TestSendThatNoGroupWouldGet(t *testing.T) {
