@@ -213,8 +213,14 @@ func (m *member) leave(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
 	req := &leavegroup.Request{GroupID: m.Group, MemberID: m.identity.id}
-	_, err := ask(ctx, m.coordinator, leaveTimeout, req, func(r *leavegroup.Response) int16 { return r.ErrorCode })
-	if err != nil && codeOf(err) != kafkago.UnknownMemberId {
+	_, err := retry(ctx, func() (*leavegroup.Response, error) {
+		res, err := ask(ctx, m.coordinator, leaveTimeout, req, func(r *leavegroup.Response) int16 { return r.ErrorCode })
+		if codeOf(err) == kafkago.UnknownMemberId {
+			return res, nil
+		}
+		return res, err
+	})
+	if err != nil {
 		m.log.WarnContext(ctx, "kafka: could not leave the group, which will wait for session_timeout", "error", err)
 	}
 }

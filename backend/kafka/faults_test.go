@@ -1,0 +1,217 @@
+package kafka_test
+
+import (
+	"context"
+	"encoding/binary"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/netfault"
+)
+
+// requestOf matches the first write of a request of the given kind.
+func requestOf(key protocol.ApiKey) func([]byte) bool {
+	return func(b []byte) bool { return len(b) > 6 && binary.BigEndian.Uint16(b[4:]) == uint16(key) }
+}
+
+func requireUnknown(t *testing.T, err error) {
+	t.Helper()
+	require.Error(t, err)
+	require.NotErrorIs(t, err, backend.ErrNotSent)
+	require.NotErrorIs(t, err, backend.ErrRefused)
+}
+
+// The first batch meets a fault, and then the sender repeats or abandons it.
+func TestUnknownOutcomeCausesNoDuplicateLossOrReorder(t *testing.T) {
+	for name, c := range map[string]struct {
+		fault  func(*netfault.Network, func([]byte) bool, func())
+		repeat bool
+		want   string
+	}{
+		"reply lost, repeated":       {(*netfault.Network).DropReply, true, "0 1 2 3"},
+		"reply lost, abandoned":      {(*netfault.Network).DropReply, false, "0 1 2 3"},
+		"request delayed, repeated":  {(*netfault.Network).Withhold, true, "0 1 2 3"},
+		"request delayed, abandoned": {(*netfault.Network).Withhold, false, "0 2 3"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := shared(t, 1)
+			var network netfault.Network
+			w := f.via("", network.Dial).writer()
+			f.store(w, 0, numbered(0, 1)...)
+
+			c.fault(&network, requestOf(protocol.Produce), func() {})
+			requireUnknown(t, appendTo(testContext(t), w, 0, numbered(1, 1)))
+			if c.repeat {
+				f.store(w, 0, numbered(1, 1)...)
+			}
+			f.store(w, 0, numbered(2, 1)...)
+			network.Heal() // The delayed request arrives now.
+			f.store(w, 0, numbered(3, 1)...)
+
+			_, claim := f.only()
+			assert.Equal(t, c.want, bodies(f.read(claim, int(f.lag()))))
+		})
+	}
+}
+
+func TestSendToAnUnreachableLeaderIsNotSent(t *testing.T) {
+	f := shared(t, 1)
+	var network netfault.Network
+	w := f.via("", network.Dial).writer()
+	network.Down()
+	_ = appendTo(testContext(t), w, 0, numbered(0, 1)) // It may still find a pooled connection.
+	err := appendTo(testContext(t), w, 0, numbered(0, 1))
+	assert.ErrorIs(t, err, backend.ErrNotSent)
+	assert.ErrorIs(t, err, backend.ErrUnreachable)
+	network.Heal()
+	f.store(w, 0, numbered(0, 1)...)
+	assert.EqualValues(t, 1, f.lag())
+}
+
+func TestEveryCallEndsWithItsContextOnASilentNetwork(t *testing.T) {
+	f := shared(t, 1)
+	var network netfault.Network
+	silent := f.via("", network.Dial)
+	w := silent.writer()
+	m, c := silent.only()
+	f.idle(c)
+	network.Silence()
+
+	for name, call := range map[string]func(context.Context) error{
+		"Append":  func(ctx context.Context) error { return appendTo(ctx, w, 0, numbered(0, 1)) },
+		"Declare": func(ctx context.Context) error { _, err := silent.conn.Declare(ctx, f.topic); return err },
+		"Writer":  func(ctx context.Context) error { _, err := silent.conn.Writer(ctx, f.topic); return err },
+		"Lag":     func(ctx context.Context) error { _, err := silent.conn.Lag(ctx, f.topic, f.group); return err },
+		"Delete":  func(ctx context.Context) error { return silent.conn.Delete(ctx, f.topic) },
+		"Commit":  func(ctx context.Context) error { _, err := c.Cursor.Commit(ctx, 0, nil); return err },
+		"Newest":  func(ctx context.Context) error { _, err := c.Cursor.Newest(ctx); return err },
+	} {
+		ctx, cancel := context.WithCancel(t.Context())
+		timer := time.AfterFunc(20*time.Millisecond, cancel)
+		start := time.Now()
+		assert.ErrorIs(t, call(ctx), context.Canceled, name)
+		assert.Less(t, time.Since(start), 4*time.Second, "%s waited for a timeout of the driver's", name)
+		timer.Stop()
+		cancel()
+	}
+	m.leave()
+}
+
+func TestLeaseEndsBeforeASuccessorStarts(t *testing.T) {
+	f := shared(t, 1)
+	var network netfault.Network
+	first := f.via("session_timeout=3s", network.Dial).join(false)
+	held := receive(t, first.claims)
+	second := f.via("", nil).join(true)
+	receive(t, second.joined)
+
+	network.Silence()
+	receive(t, second.claims)
+	assert.False(t, held.Lease.Valid())
+
+	// Once it is back in touch, it is a member like any other.
+	held.release()
+	network.Heal()
+	second.leave()
+	assert.True(t, receive(t, first.claims).Lease.Valid())
+}
+
+// While the group waits for a dead member, the others' leases are renewed, even
+// though their sessions are the shorter.
+func TestCrashedMemberPausesNobodyElse(t *testing.T) {
+	f := shared(t, 2)
+	survivor := f.via("session_timeout=4s", nil).join(true)
+	kept := survivor.take(2)[0]
+	var network netfault.Network
+	f.via("session_timeout=6s", network.Dial).join(true).take(1)
+
+	network.Down()
+	f.via("", nil).join(true).take(1)
+	assert.True(t, kept.Lease.Valid() && !revoked(kept))
+}
+
+func TestLostGroupRepliesCostNoClaim(t *testing.T) {
+	for _, key := range []protocol.ApiKey{protocol.Heartbeat, protocol.JoinGroup, protocol.SyncGroup} {
+		t.Run(key.String(), func(t *testing.T) {
+			f := shared(t, 2)
+			var network netfault.Network
+			kept := f.via("", network.Dial).join(true).take(2)[0]
+			dropped := make(chan struct{})
+			network.DropReply(requestOf(key), func() { close(dropped) })
+			assert.Contains(t, f.via("", nil).join(true).take(1), 1)
+			receive(t, dropped)
+			assert.True(t, kept.Lease.Valid() && !revoked(kept))
+		})
+	}
+}
+
+// muteConn loses what is written to it once it is muted.
+type muteConn struct {
+	net.Conn
+	muted func() bool
+}
+
+func (c muteConn) Write(b []byte) (int, error) {
+	if c.muted() {
+		return len(b), nil
+	}
+	return c.Conn.Write(b)
+}
+
+// A firewall forgets the open connections without a word, and new ones work.
+func TestSilentConnectionsAreReplacedWithinTheLease(t *testing.T) {
+	f := shared(t, 1)
+	var era atomic.Int32
+	behind := f.via("", func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		born := era.Load()
+		return muteConn{conn, func() bool { return era.Load() != born }}, err
+	})
+	w := behind.writer()
+	_, c := behind.only()
+	f.idle(c)
+
+	era.Add(1)
+	f.eventually(func() bool { return appendTo(testContext(t), w, 0, numbered(0, 1)) == nil })
+	assert.Equal(t, "0", bodies(f.read(c, 1)))
+	f.commit(c, 0)
+	assert.True(t, c.Lease.Valid())
+	assert.Zero(t, f.lag())
+}
+
+func TestConnectionsAreFewAndCloseLeavesNone(t *testing.T) {
+	const partitions = 64
+	f := shared(t, partitions)
+	var network netfault.Network
+	counted := f.via("", network.Dial)
+	w := counted.writer()
+	for partition := range partitions {
+		f.store(w, partition, numbered(0, 1)...)
+	}
+	m := counted.join(true)
+	var readers sync.WaitGroup
+	for _, c := range m.take(partitions) {
+		readers.Go(func() {
+			f.read(c, 1)
+			_, err := c.Cursor.Newest(testContext(t))
+			assert.NoError(t, err)
+			f.commit(c, 0)
+		})
+	}
+	readers.Wait()
+	// Two polls, two watchers, a heartbeat, a commit, a look-up and a send.
+	assert.LessOrEqual(t, network.Open(), 8)
+
+	m.leave() // A long poll is waiting.
+	require.NoError(t, w.Close(t.Context()))
+	require.NoError(t, counted.conn.Close(t.Context()))
+	assert.Zero(t, network.Open())
+}

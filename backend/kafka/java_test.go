@@ -1,0 +1,147 @@
+package kafka_test
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"io"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/conformance/brokers"
+)
+
+// peer is a running testdata/Peer.java.
+type peer struct {
+	testing.TB
+	cmd *exec.Cmd
+	in  io.Writer
+	out *bufio.Scanner
+}
+
+func (f *fixture) java(command, argument string) *peer {
+	f.Helper()
+	jvm, err := brokers.Java(f.Context(), brokers.Kafka, "")
+	require.NoError(f, err)
+	cmd := exec.CommandContext(testContext(f), jvm.Program, "-cp", jvm.ClassPath, "-XX:TieredStopAtLevel=1",
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "testdata/Peer.java", command, strings.Join(f.hosts(), ","), f.topic.Name, argument)
+	var log bytes.Buffer
+	cmd.Stderr = &log
+	in, err := cmd.StdinPipe()
+	require.NoError(f, err)
+	out, err := cmd.StdoutPipe()
+	require.NoError(f, err)
+	require.NoError(f, cmd.Start())
+	f.Cleanup(func() {
+		_ = cmd.Wait() // The end of the test has killed it.
+		if f.Failed() {
+			f.Logf("Java said:\n%s", &log)
+		}
+	})
+	return &peer{f.TB, cmd, in, bufio.NewScanner(out)}
+}
+
+func (p *peer) line() string {
+	p.Helper()
+	require.True(p, p.out.Scan(), "Java printed no more")
+	return p.out.Text()
+}
+
+// owns waits until the peer has n partitions, and returns them.
+func (p *peer) owns(n int) (partitions []int) {
+	p.Helper()
+	for len(partitions) != n {
+		require.NoError(p, json.Unmarshal([]byte(strings.TrimPrefix(p.line(), "owns ")), &partitions))
+	}
+	return partitions
+}
+
+func (p *peer) finish() {
+	p.Helper()
+	_, _ = io.WriteString(p.in, "\n") // It may have ended already.
+	require.NoError(p, p.cmd.Wait())
+}
+
+func TestJavaTransactions(t *testing.T) {
+	brokers.Extended(t)
+	f := shared(t, 1)
+	java := f.java("transact", "")
+	require.Equal(t, "open", java.line())
+	f.store(f.writer(), 0, numbered(0, 1)...) // It waits behind the open transaction.
+
+	_, c := f.only()
+	assert.Equal(t, "first second", bodies(f.read(c, 2)))
+	java.finish()
+	last := f.read(c, 1)
+	assert.Equal(t, "0", bodies(last))
+
+	// The log ends in a marker, which a commit must be able to pass.
+	page := make([]backend.Record, 1)
+	_, err := c.Cursor.Fetch(testContext(t), page, 1)
+	require.NoError(t, err)
+	assert.Equal(t, backend.Record{Pos: last[0].Pos + 1, Void: true}, page[0])
+	f.commit(c, page[0].Pos)
+	assert.Zero(t, f.lag())
+}
+
+// javaResumes checks that Java starts at the first exception of our commit.
+func (f *fixture) javaResumes() {
+	f.Helper()
+	for i, codec := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
+		f.store(f.via("compression="+codec, nil).writer(), 0, numbered(3*i, 3)...)
+	}
+	m, c := f.only()
+	records := f.read(c, 15)
+	f.commit(c, records[4].Pos, records[2].Pos)
+	m.leave()
+
+	java := f.java("consume", f.group)
+	java.owns(1)
+	for _, want := range numbered(2, 13) {
+		require.Equal(f, want.ID, java.line())
+	}
+	java.finish()
+	assert.Zero(f, f.lag(), "and we read Java's commit")
+}
+
+func TestJavaResumesAtOurCommit(t *testing.T) {
+	brokers.Extended(t)
+	shared(t, 1).javaResumes()
+}
+
+func TestJavaSharesAGroup(t *testing.T) {
+	brokers.Extended(t)
+	f := shared(t, 4)
+	// The oldest member leads: first ours, then Java's.
+	ours := f.join(true)
+	before := ours.take(4)
+	java := f.java("consume", f.group)
+	for _, partition := range java.owns(2) {
+		assert.False(t, before[partition].Lease.Valid())
+	}
+	ours.leave()
+	java.owns(4)
+
+	ours = f.join(false)
+	held := ours.take(2)
+	for _, partition := range java.owns(2) {
+		assert.NotContains(t, held, partition)
+	}
+
+	// Java's leader lets a leaving member finish its drain, partition by partition.
+	ours.stop()
+	owned := 2
+	for partition, c := range held {
+		receive(t, c.Lease.Revoked())
+		require.True(t, c.Lease.Valid())
+		c.release()
+		owned++
+		assert.Contains(t, java.owns(owned), partition)
+	}
+	java.finish()
+}
