@@ -77,10 +77,10 @@ func tlsFromParams(p *Params) (*tls.Config, error) {
 	}
 	implied := caFile+certFile+keyFile+config.ServerName != "" || config.InsecureSkipVerify
 	if !p.Bool("tls", implied) {
-		return nil, nil //nolint:nilnil // A nil config means no TLS.
+		return nil, nil // A nil config means no TLS.
 	}
 	if caFile != "" {
-		pem, err := os.ReadFile(caFile) //nolint:gosec // The user names the file.
+		pem, err := os.ReadFile(caFile)
 		if err != nil {
 			return nil, fmt.Errorf("%w: tls_ca: %w", ErrConfig, err)
 		}

@@ -24,7 +24,10 @@ type Delivery struct {
 	Partition, Attempt int
 
 	scope     *ledger.Scope // nil in a Delivery that a test built
-	sequenced bool
+	flaw      error         // why it cannot be handled, such as a missing key
+	sequenced bool          // Seq decides when it runs
+	filtered  bool          // by its tag
+	ignored   bool          // it is settled without a turn
 }
 
 // IdempotencyKey returns 32 hexadecimal digits that identify the message within

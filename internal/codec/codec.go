@@ -28,7 +28,7 @@ func Append(b []byte, m *backend.Message) []byte {
 	if m.Time.IsZero() {
 		b = append(b, 0)
 	} else {
-		b = binary.AppendUvarint(append(b, 1), uint64(m.Time.UnixMilli())) //nolint:gosec // Next converts it back.
+		b = binary.AppendUvarint(append(b, 1), uint64(m.Time.UnixMilli()))
 	}
 	b = binary.AppendUvarint(b, uint64(len(m.Headers)))
 	for name, value := range m.Headers {
@@ -60,7 +60,7 @@ func (d *Decoder) Next(b []byte) (m backend.Message, rest []byte, err error) {
 	}
 	m.Key, m.ID, m.Tag, m.Seq = d.text(), d.text(), d.text(), d.number()
 	if d.number() != 0 {
-		m.Time = time.UnixMilli(int64(d.number())) //nolint:gosec // Append converted it.
+		m.Time = time.UnixMilli(int64(d.number()))
 	}
 	for n := d.number(); n > 0 && !d.failed; n-- {
 		if m.Headers == nil {

@@ -63,9 +63,10 @@ type Markers interface {
 	Advance(ctx context.Context, s Scope, key string, seq uint64) error
 
 	// Expire deletes the partition's markers that were written more than age
-	// plus the retention ago, by the store's clock, except Partial ones. The
-	// engine calls it periodically, once all that the partition held age ago
-	// is committed. Nothing else removes a marker, so no outage outlasts one.
+	// plus the retention ago, by the store's clock, except Partial ones and
+	// those of messages that are still parked. The engine calls it periodically,
+	// once all that the partition held age ago is committed. Nothing else
+	// removes a marker, so no outage outlasts one.
 	Expire(ctx context.Context, s Scope, age time.Duration) error
 }
 
