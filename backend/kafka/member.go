@@ -64,7 +64,7 @@ func (c *conn) Join(ctx context.Context, bm backend.Member) error {
 	}
 	topic, err := c.watch(ctx, bm.Topic)
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // Being told to stop is no failure.
+		return nil
 	}
 	if err != nil {
 		return topicError(bm.Topic.Name, err)
