@@ -6,13 +6,13 @@ import (
 	"slices"
 )
 
-// Check returns every violation in a history, by time. The run must have been
-// healed and drained: a message that was never handled counts as lost.
+// Check returns every violation in a history, by time.
 func Check(h *History) []Violation {
 	c := checker{index: newIndex(h)}
 	for _, k := range c.keys {
 		c.checkDelivery(k)
 		c.checkOrder(k)
+		c.checkPartition(k)
 		c.checkOverlap(k)
 		c.checkOwnership(k)
 		c.checkStarvation(k)
@@ -38,6 +38,9 @@ type checker struct {
 }
 
 func (c *checker) report(p Problem, at int, format string, args ...any) {
+	if c.Unfinished && (p == lostMessage || p == missingEffect || p == merged) {
+		return
+	}
 	e := &c.Events[at]
 	c.found = append(c.found, Violation{Problem: p, Key: e.Key, ID: e.ID, Time: e.Time, Detail: fmt.Sprintf(format, args...)})
 }
@@ -83,6 +86,18 @@ func (c *checker) checkOrder(k *key) {
 			c.report(gap, call.start, "%.40q started, and its predecessor %.40q was never settled", call.id, before.id)
 		default:
 			c.report(inversion, call.start, "%.40q started before its predecessor %.40q was settled", call.id, before.id)
+		}
+	}
+}
+
+// checkPartition finds a key whose order rests on luck: it holds only while one
+// consumer owns both partitions and fetches from them in the right order.
+func (c *checker) checkPartition(k *key) {
+	for i := 1; i < len(k.calls) && !c.Sequenced; i++ {
+		a, b := k.calls[i-1], k.calls[i]
+		if from, to := c.Events[a.start].Partition, c.Events[b.start].Partition; from != to {
+			c.report(movedKey, b.start, "%.40q came from partition %d, and %.40q from partition %d", a.id, from, b.id, to)
+			return
 		}
 	}
 }

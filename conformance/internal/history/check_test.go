@@ -13,8 +13,8 @@ import (
 
 // parse reads a history of key "k" from steps such as "A start 1", separated
 // by commas. "sent" stands for send and acked, and "ok" for start and done. A
-// node's claim is 1 unless it is written A2; "!" marks a lapsed lease and "~"
-// other content. A message's sequence number is its id.
+// node's claim is 1 unless it is written A2; "!" marks a lapsed lease, "~"
+// other content and "^" another partition. A message's sequence number is its id.
 func parse(script string) *History {
 	h := &History{}
 	kinds := map[string][]Kind{
@@ -22,11 +22,14 @@ func parse(script string) *History {
 		"filtered": {SendFiltered, Acked}, "dead": {Dead},
 	}
 	for step := range strings.SplitSeq(script, ",") {
-		e := Event{Key: "k", Claim: 1, Lapsed: strings.Contains(step, "!")}
-		words := strings.Fields(strings.NewReplacer("!", "", "~", "").Replace(step))
+		e := Event{Key: "k", Claim: 1, Partition: strings.Count(step, "^"), Lapsed: strings.Contains(step, "!")}
+		words := strings.Fields(strings.NewReplacer("!", "", "~", "", "^", "").Replace(step))
 		switch words[0] {
 		case "stored":
 			h.Stored = true
+			continue
+		case "unfinished":
+			h.Unfinished = true
 			continue
 		case "sequenced":
 			h.Sequenced = true
@@ -67,10 +70,12 @@ func TestCheck(t *testing.T) {
 		"retry":                     {"P sent 1, P sent 2, A err 1, A ok 1, A ok 2", nil},
 		"discard settles":           {"P sent 1, P sent 2, A start 1, A discarded 1, A ok 2", nil},
 		"lost":                      {"P sent 1", []Problem{lostMessage}},
+		"cut short":                 {"unfinished, P sent 1", nil},
 		"lost after failing":        {"P sent 1, A err 1", []Problem{lostMessage}},
 		"gap":                       {"P sent 1, P sent 2, A ok 2", []Problem{lostMessage, gap}},
 		"inversion":                 {"P sent 1, P sent 2, A ok 2, A ok 1", []Problem{inversion}},
 		"requeued at the back":      {"P sent 1, P sent 2, A err 1, A ok 2, A ok 1", []Problem{inversion}},
+		"changed partition":         {"P sent 1, P sent 2, A ok 1, A ok 2^", []Problem{movedKey}},
 		"unknown may vanish":        {"P send 1, P unknown 1, P sent 2, A ok 2", nil},
 		"unknown may not trail":     {"P send 1, P unknown 1, P sent 2, A ok 2, A ok 1", []Problem{inversion}},
 		"refused vanishes":          {"P send 1, P refused 1, P sent 2, A ok 2", nil},
@@ -78,7 +83,7 @@ func TestCheck(t *testing.T) {
 		"refused, then sent":        {"P send 1, P refused 1, P sent 1, A ok 1", nil},
 		"racing producers":          {"P send 1, Q send 2, P acked 1, Q acked 2, A ok 2, A ok 1", nil},
 		"producers in turn":         {"P sent 1, Q sent 2, A ok 2, A ok 1", []Problem{inversion}},
-		"sequence beats send order": {"sequenced, P sent 2, Q sent 1, A ok 1, B ok 2", nil},
+		"sequence beats send order": {"sequenced, P sent 2, Q sent 1, A ok 1, B ok 2^", nil},
 		"sequence broken":           {"sequenced, P sent 2, Q sent 1, A ok 2, B ok 1", []Problem{inversion}},
 		"filtered is skipped":       {"P filtered 1, P sent 2, A ok 2", nil},
 		"filtered is handled":       {"P filtered 1, A ok 1", []Problem{unfiltered}},

@@ -16,6 +16,9 @@ type History struct {
 	Stored bool
 	// Sequenced says that Seq, not the order of sending, orders a key.
 	Sequenced bool
+	// Unfinished says that the run was cut short, so that what is missing from
+	// it need not be lost.
+	Unfinished bool
 }
 
 // Kind is what an event reports.
@@ -40,7 +43,7 @@ const (
 	Discarded Kind = "discarded"
 )
 
-// A consumer's claim on a partition is Claimed when it is first used. It is
+// A consumer's claim on a partition begins with Claimed. It is
 // Released if its drain finished, and otherwise Lost, unless its process dies.
 const (
 	Claimed  Kind = "claimed"
@@ -119,6 +122,7 @@ const (
 	HandlerError Fault = "handler error"
 	HandlerPanic Fault = "handler panic"
 	HandlerHang  Fault = "handler hang"
+	Interrupt    Fault = "interrupted call"
 	Poison       Fault = "poison message"
 	Block        Fault = "blocked key"
 	Backlog      Fault = "backlog"

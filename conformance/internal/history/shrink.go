@@ -45,7 +45,8 @@ func (s *shrinker) reduce(split func(*History) [][]int) {
 
 // adopt keeps the events that are not removed if they still show the violation.
 func (s *shrinker) adopt(all []Event, removed []bool) bool {
-	trial := History{Stored: s.Stored, Sequenced: s.Sequenced}
+	trial := s.History
+	trial.Events = nil
 	for i := range all {
 		if !removed[i] {
 			trial.Events = append(trial.Events, all[i])

@@ -30,6 +30,7 @@ var (
 	lostMessage    = Problem{Durable, "lost message"}
 	gap            = Problem{Ordered, "gap"}
 	inversion      = Problem{Ordered, "inversion"}
+	movedKey       = Problem{Ordered, "key on two partitions"}
 	overlap        = Problem{Serial, "overlapping calls"}
 	twoOwners      = Problem{Serial, "two owners"}
 	lapsedOwner    = Problem{Serial, "calls without ownership"}
