@@ -3,10 +3,13 @@ package kafka_test
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/json"
 	"io"
 	"os/exec"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,6 +17,7 @@ import (
 
 	"github.com/orderedmq/orderedmq/backend"
 	"github.com/orderedmq/orderedmq/conformance/brokers"
+	"github.com/orderedmq/orderedmq/ordered"
 )
 
 // peer is a running testdata/Peer.java.
@@ -144,4 +148,42 @@ func TestJavaSharesAGroup(t *testing.T) {
 		assert.Contains(t, java.owns(owned), partition)
 	}
 	java.finish()
+}
+
+func TestJavaPutsEachKeyWhereWeDo(t *testing.T) {
+	brokers.Extended(t)
+	const keys, codecs = 200, 5
+	f := shared(t, 7)
+	java := f.java("produce", strconv.Itoa(keys))
+	java.finish()
+	client, topic := f.client()
+	producer, err := client.Producer(testContext(t), topic, ordered.ProducerConfig{})
+	require.NoError(t, err)
+	for i := range keys {
+		require.NoError(t, producer.Send(testContext(t), ordered.Message{Key: "📦-" + strconv.Itoa(i), Body: []byte("ours")}))
+	}
+
+	type place struct {
+		key       string
+		partition int
+	}
+	var mu sync.Mutex
+	seen, left := map[place][]string{}, keys*(codecs+1)
+	consumer, err := client.Consumer(testContext(t), topic, ordered.ConsumerConfig{Group: f.group})
+	require.NoError(t, err)
+	ctx, stop := context.WithCancel(testContext(t))
+	defer stop()
+	require.NoError(t, consumer.Consume(ctx, ordered.HandlerFunc(func(_ context.Context, d *ordered.Delivery) error {
+		mu.Lock()
+		defer mu.Unlock()
+		seen[place{d.Key, d.Partition}] = append(seen[place{d.Key, d.Partition}], string(d.Body))
+		if left--; left == 0 {
+			stop()
+		}
+		return nil
+	})))
+	require.Len(t, seen, keys)
+	for place, bodies := range seen {
+		assert.Equal(t, []string{"none", "gzip", "snappy", "lz4", "zstd", "ours"}, bodies, place)
+	}
 }
