@@ -86,10 +86,12 @@ func (m *member) roster(ctx context.Context, broker peer) (roster, error) {
 func (m *member) checkTopics(ctx context.Context, broker peer, r roster) error {
 	conflict := r.listenerElsewhere || r.elsewhere && m.conn.listen
 	if !conflict && r.mixed() {
-		group, err := result[struct{ SubscriptionTable map[string]struct{} }](
+		// Asking takes a right that consuming does not, so an error is no answer.
+		group, _ := result[struct{ SubscriptionTable map[string]struct{} }](
 			ask(ctx, broker, remoting.DescribeGroup, remoting.Fields{"consumerGroup": m.group}))
-		_, subscribed := group.SubscriptionTable[m.route.topic]
-		conflict = err == nil && !subscribed // Asking takes a right that consuming does not.
+		delete(group.SubscriptionTable, m.route.topic)
+		delete(group.SubscriptionTable, m.retryTopic())
+		conflict = len(group.SubscriptionTable) > 0
 	}
 	if !conflict {
 		return nil
@@ -122,6 +124,8 @@ func (m *member) admit(ctx context.Context) error {
 	return check()
 }
 
+func (m *member) retryTopic() string { return "%RETRY%" + m.group }
+
 // heartbeat makes the connection to broker a member of the group.
 func (m *member) heartbeat(ctx context.Context, broker peer) error {
 	type subscription struct {
@@ -142,7 +146,7 @@ func (m *member) heartbeat(ctx context.Context, broker peer) error {
 		Consumers []consumerData `json:"consumerDataSet"`
 	}{m.id, []consumerData{{m.group, "CONSUME_PASSIVELY", "CLUSTERING", "CONSUME_FROM_FIRST_OFFSET", []subscription{
 		{m.route.topic, "*", "TAG", 0},
-		{"%RETRY%" + m.group, "*", "TAG", 0}, // Leaving it out would cancel it for the other clients.
+		{m.retryTopic(), "*", "TAG", 0}, // Leaving it out would cancel it for the other clients.
 	}}}})
 	return err
 }

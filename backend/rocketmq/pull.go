@@ -162,6 +162,7 @@ func (c *cursor) await(ctx context.Context, p pull) (*remoting.Command, error) {
 
 // judge returns nil if the reply to a pull at offset holds records.
 func (c *cursor) judge(ctx context.Context, offset int64, reply *remoting.Command) error {
+	const wasReset = "OFFSET_RESET" // told once, to the next pull
 	switch reply.Code {
 	case remoting.OK:
 		if len(reply.Body) > 0 {
@@ -173,11 +174,11 @@ func (c *cursor) judge(ctx context.Context, offset int64, reply *remoting.Comman
 		switch {
 		case err != nil:
 			return err
-		case reply.Remark == "OFFSET_RESET":
+		case offered != offset && reply.Remark == wasReset:
 			return c.reset(ctx, offered)
 		case offered != offset:
 			return c.errMoved(offset, offered)
-		case reply.Code == remoting.NoNewMessage:
+		case reply.Code == remoting.NoNewMessage, reply.Remark == wasReset:
 			return errNothingYet
 		}
 	}

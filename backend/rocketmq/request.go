@@ -78,6 +78,8 @@ func hasCode(err error, code remoting.Code) bool {
 	return ok && reply.code == code
 }
 
+var deniedResource = regexp.MustCompile(`no permission to access (\S+)`)
+
 // classify returns the error for a reply. Brokers use one code for several
 // causes, so some are told apart by their remark.
 func classify(code remoting.Code, remark string) error {
@@ -86,9 +88,12 @@ func classify(code remoting.Code, remark string) error {
 	case paused(code, remark):
 		return err
 	case code == remoting.NoPermission, strings.Contains(remark, "AclException"):
-		// The remark may quote the access key.
-		return fmt.Errorf("%w: the broker rejected the access keys, or they lack a right on this topic or group; "+
-			"check the URL's user and password and the broker's ACL", backend.ErrAuth)
+		// The rest of the remark may quote the access key.
+		if resource := deniedResource.FindStringSubmatch(remark); resource != nil {
+			return fmt.Errorf("%w: the access key lacks a right on %q; grant it, or set Existing if the topic is not yours to create",
+				backend.ErrAuth, resource[1])
+		}
+		return fmt.Errorf("%w: the broker rejected the access keys; check the URL's user and password, and the broker's ACL", backend.ErrAuth)
 	case code == remoting.NoTopic:
 		return fmt.Errorf("%w: the broker no longer has the topic; create it and restart its clients: %w", backend.ErrTopicRecreated, err)
 	case code == remoting.NoGroup:

@@ -96,7 +96,8 @@ func (c *conn) greet(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	for _, name := range slices.Sorted(maps.Keys(c.candidates(v))) {
-		_, err := ask(ctx, c.at(v.masters[name]), remoting.Unregister, remoting.Fields{"clientID": "ordmq"})
+		// A producer's goodbye changes nothing, and needs no right.
+		_, err := ask(ctx, c.at(v.masters[name]), remoting.Unregister, remoting.Fields{"clientID": "ordmq", "producerGroup": producerGroup})
 		if err == nil || backend.Fatal(err) {
 			return err
 		}

@@ -1,8 +1,8 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -131,7 +131,7 @@ func (s *session) round(ctx context.Context, leaving bool) error {
 	} else if err == nil {
 		err = s.rebalance(ctx)
 	}
-	return errors.Join(err, s.renew(ctx), s.release(ctx))
+	return cmp.Or(err, s.renew(ctx), s.release(ctx))
 }
 
 func (s *session) connect(ctx context.Context, address string) error {
@@ -200,15 +200,18 @@ func (s *session) attend(ctx context.Context) (roster, error) {
 	if err != nil || s.listener != nil || slices.Contains(r.ours, s.id) && time.Since(s.beaten) < heartbeatEvery {
 		return r, err
 	}
-	if err := s.heartbeat(ctx, s.peer); err != nil {
-		return r, err
+	// A broker ignores the heartbeat for a group that it will not create, but
+	// also loses one that meets the last member's leaving.
+	for range 3 {
+		if err := s.heartbeat(ctx, s.peer); err != nil {
+			return r, err
+		}
+		s.beaten = time.Now()
+		if r, err = s.roster(ctx, s.peer); err != nil || slices.Contains(r.ours, s.id) {
+			return r, err
+		}
 	}
-	s.beaten = time.Now()
-	if r, err = s.roster(ctx, s.peer); err == nil && !slices.Contains(r.ours, s.id) {
-		err = s.createGroup(ctx, s.peer) // The broker has ignored the heartbeat.
-		s.wake.raise()
-	}
-	return r, err
+	return r, s.createGroup(ctx, s.peer)
 }
 
 // renew locks the share and what is still being drained, and updates the claims.

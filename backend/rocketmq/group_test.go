@@ -1,0 +1,182 @@
+package rocketmq_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/backend/rocketmq/internal/remoting"
+	"github.com/orderedmq/orderedmq/internal/netfault"
+	"github.com/orderedmq/orderedmq/ordered"
+)
+
+// checkHandOver lets members with the given parameters come and go under
+// traffic on four partitions.
+func checkHandOver(f *fixture, first, second string) {
+	y := f.tally()
+	stop := y.flow(f.producer(f.open("")), 0, 1, 2, 3)
+	a := f.consume(f.open(first), y.handler("a"))
+	y.awaitOwners(map[string]int{"a": 4})
+	b := f.consume(f.open(second), y.handler("b"))
+	y.awaitOwners(map[string]int{"a": 2, "b": 2})
+	a.stop()
+	y.awaitOwners(map[string]int{"b": 4})
+	for range 3 { // These leave in the middle of their rebalance.
+		brief := f.consume(f.open(first), y.handler("brief"))
+		require.Eventually(f, brief.Ready, patience, tick)
+		brief.stop()
+	}
+	y.awaitOwners(map[string]int{"b": 4})
+	stop()
+	y.awaitAll()
+	b.stop()
+	assert.Zero(f, y.awaitAll(), "repeats")
+	drained, err := f.open("").Drained(f.ctx, f.topic, f.group)
+	require.NoError(f, err)
+	assert.True(f, drained)
+}
+
+func TestHandOver(t *testing.T)                { checkHandOver(shared(t, 4), "", "") }
+func TestListenerHandOver(t *testing.T)        { checkHandOver(shared(t, 4), listener, listener) }
+func TestListenerSharesWithPulls(t *testing.T) { checkHandOver(shared(t, 4), listener, "") }
+
+// The client's own listener skips a message that has failed if a later one succeeds.
+func TestListenerKeepsAFailedMessage(t *testing.T) {
+	f := shared(t, 1)
+	y := f.tally()
+	y.send(f.producer(f.open("")), 100, 0, 1)
+	m := f.consume(f.open(listener), func(ctx context.Context, d *ordered.Delivery) error {
+		if d.Key == "0" && string(d.Body) == "3" {
+			return errors.New("not now")
+		}
+		return y.handler("a")(ctx, d)
+	})
+	y.await("the healthy key is done", func() bool { return y.handled["1"] == 100 && y.handled["0"] == 2 })
+	m.cancel()
+	_ = m.result() // It may report the repeats to come.
+
+	lags, err := f.open("").Lag(f.ctx, f.topic, f.group)
+	require.NoError(t, err)
+	assert.EqualValues(t, 196, lags[0].Messages)
+	f.consume(f.open(listener), y.handler("b"))
+	y.awaitAll()
+}
+
+func (f *fixture) sibling() *fixture {
+	topic := f.topic
+	topic.Name += "-2"
+	admin := f.open("")
+	f.Cleanup(func() { assert.NoError(f, admin.DeleteTopic(context.Background(), topic)) })
+	return f.on(topic)
+}
+
+func TestOneGroupOnTwoTopics(t *testing.T) {
+	f := shared(t, 4)
+	var tallies []*tally
+	for _, f := range []*fixture{f, f.sibling()} {
+		y, client := f.tally(), f.open("")
+		defer y.flow(f.producer(client), 0, 1, 2, 3)()
+		f.consume(client, y.handler("a"))
+		f.consume(client, y.handler("b"))
+		tallies = append(tallies, y)
+	}
+	for _, y := range tallies {
+		y.awaitOwners(map[string]int{"a": 2, "b": 2})
+	}
+}
+
+func TestListenerRefusesOneGroupOnTwoTopics(t *testing.T) {
+	for name, modes := range map[string][2]string{"first": {listener, ""}, "second": {"", listener}} {
+		t.Run(name, func(t *testing.T) {
+			f := shared(t, 1)
+			y := f.tally()
+			incumbent := f.consume(f.open(modes[0]), y.handler("a"))
+			require.Eventually(t, incumbent.Ready, patience, tick)
+
+			err := f.sibling().consume(f.open(modes[1]), y.handler("b")).result()
+			assert.ErrorIs(t, err, backend.ErrConfig)
+			assert.ErrorContains(t, err, "one group for each topic")
+
+			y.send(f.producer(f.open("")), 1, 0)
+			y.awaitAll()
+			incumbent.stop()
+		})
+	}
+}
+
+// The broker keeps a silent member in the group for two minutes.
+func TestSilentMemberIsReplacedAndComesBack(t *testing.T) {
+	f := shared(t, 4)
+	y := f.tally()
+	stop := y.flow(f.producer(f.open("")), 0, 1, 2, 3)
+	client, network := f.faulty()
+	f.consume(client, y.handler("a"))
+	f.consume(f.open(""), y.handler("b"))
+	y.awaitOwners(map[string]int{"a": 2, "b": 2})
+	network.Silence()
+	y.awaitOwners(map[string]int{"b": 4})
+	network.Heal()
+	y.awaitOwners(map[string]int{"a": 2, "b": 2})
+	stop()
+	y.awaitAll()
+}
+
+func TestClaimsOutliveACutConnection(t *testing.T) {
+	f := shared(t, 1)
+	y := f.tally()
+	client, network := f.faulty()
+	p := f.producer(f.open(""))
+	var calls atomic.Int32
+	release := make(chan struct{})
+	f.consume(client, func(ctx context.Context, d *ordered.Delivery) error {
+		if d.Key == "0" {
+			calls.Add(1)
+			select {
+			case <-release:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		return y.handler("a")(ctx, d)
+	})
+	y.send(p, 1, 0)
+	require.Eventually(t, func() bool { return calls.Load() == 1 }, patience, tick)
+	require.NotZero(t, network.Cut())
+	y.send(p, 1, 1)
+	y.await("the member is back", func() bool { return y.handled["1"] == 1 })
+	close(release)
+	y.awaitAll()
+	assert.EqualValues(t, 1, calls.Load(), "the running call was cancelled")
+}
+
+func TestFailedOffsetQueryDoesNotRewind(t *testing.T) {
+	f := shared(t, 1)
+	y := f.tally()
+	p := f.producer(f.open(""))
+	y.send(p, 5, 0)
+	f.collect(f.open(""), 5)
+
+	client, network := f.faulty()
+	var dropped atomic.Bool
+	network.DropReply(netfault.Containing("setZeroIfNotFound"), func() { dropped.Store(true) })
+	y.send(p, 1, 0)
+	assert.Equal(t, "6", string(f.collect(client, 1)[0].Body))
+	assert.True(t, dropped.Load())
+}
+
+func TestFollowsAnOperatorsReset(t *testing.T) {
+	const resetOffset = 222
+	f := shared(t, 1)
+	client := f.open("")
+	f.tally().send(f.producer(client), 5, 0)
+	f.collect(client, 5)
+	f.admin(resetOffset, remoting.Fields{
+		"topic": f.topic.Name, "group": f.group, "queueId": "0", "offset": "3", "timestamp": "0", "isForce": "true",
+	})
+	assert.Equal(t, "4", string(f.collect(client, 2)[0].Body))
+}
