@@ -1,0 +1,111 @@
+package redisstore
+
+import (
+	"context"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// maxFlights is how many pipelines may be out at once: enough for the server to
+// work on one while the client reads another, and few enough to keep them long.
+const maxFlights = 3
+
+// batcher lets concurrent callers share round trips. It has no timer: what
+// arrives while the pipelines are out forms the next one. Go-redis's own
+// AutoPipeline is experimental, and could not write the journal for a batch.
+//
+// One argument that go-redis cannot encode fails a whole pipeline, so callers
+// check what users give them.
+type batcher struct {
+	client  redis.UniversalClient
+	cluster bool
+
+	mu      sync.Mutex
+	next    *batch // nil if nothing waits
+	flights int    // goroutines in fly
+}
+
+type batch struct {
+	cmds    []redis.Cmder
+	entries journalEntries // with the scripts that write markers
+	done    chan struct{}
+}
+
+// join lets add fill the next batch. The channel closes once that has returned.
+func (b *batcher) join(add func(*batch)) <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.next == nil {
+		b.next = &batch{done: make(chan struct{})}
+		if b.flights < maxFlights {
+			b.flights++
+			go b.fly()
+		}
+	}
+	add(b.next)
+	return b.next.done
+}
+
+func (b *batcher) fly() {
+	for {
+		b.mu.Lock()
+		next := b.next
+		if b.next = nil; next == nil {
+			b.flights--
+			b.mu.Unlock()
+			return
+		}
+		b.mu.Unlock()
+		b.send(next)
+		close(next.done)
+	}
+}
+
+func (b *batcher) send(t *batch) {
+	// The batch is nobody's to cancel. The client's timeouts bound it.
+	ctx := context.Background()
+	pipe := b.client.Pipeline()
+	t.entries.write(ctx, pipe)
+	if b.cluster {
+		// The journal is on another node than the markers, and must come first.
+		_, _ = pipe.Exec(ctx)
+	}
+	t.entries.commit(ctx, pipe)
+	_ = pipe.BatchProcess(ctx, t.cmds...)
+	_, _ = pipe.Exec(ctx) // Each command has its own error.
+	t.entries.correct(ctx, b.client)
+}
+
+// do runs cmd. If ctx ends first, cmd may still run, and must not be touched.
+func (b *batcher) do(ctx context.Context, cmd redis.Cmder) error {
+	return b.await(ctx, func(t *batch) { t.cmds = append(t.cmds, cmd) })
+}
+
+// await returns an error only if ctx ends before the batch does.
+func (b *batcher) await(ctx context.Context, add func(*batch)) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case <-b.join(add):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// run makes a call of a script, which may write the markers in r.
+func (b *batcher) run(ctx context.Context, s script, call *redis.Cmd, r records) (reply any, err error) {
+	for retry := true; retry; call, retry = s.again(ctx, call) {
+		if len(r.data) == 0 {
+			err = b.do(ctx, call)
+		} else {
+			err = b.await(ctx, func(t *batch) { t.entries.add(r, call) })
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return call.Result()
+}
