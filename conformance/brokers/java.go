@@ -65,7 +65,7 @@ func findJava(ctx context.Context) (string, error) {
 }
 
 // installJars fetches Maven artifacts, each "group:name:version", with their
-// dependencies. If patch is set, it then writes classes that take precedence
+// dependencies. Then patch writes classes and resources that take precedence
 // over theirs into the folder that it is given.
 func (r release) installJars(ctx context.Context, artifacts []string, patch func(jvm JVM, dir string) error) (JVM, error) {
 	java, err := findJava(ctx)
@@ -86,7 +86,7 @@ func (r release) installJars(ctx context.Context, artifacts []string, patch func
 		_, err = command{dir: dir, args: []string{
 			maven, "--batch-mode", "--quiet", "dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=lib",
 		}}.run(ctx)
-		if err != nil || patch == nil {
+		if err != nil {
 			return err
 		}
 		return patch(jvmIn(dir), filepath.Join(dir, "classes"))

@@ -15,7 +15,14 @@ func installKafka(ctx context.Context, r release) (JVM, error) {
 		"org.apache.kafka:kafka_2.13:" + r.version,
 		"org.apache.kafka:kafka-tools:" + r.version,
 		"org.slf4j:slf4j-simple:1.7.36",
-	}, nil)
+	}, func(_ JVM, dir string) error {
+		// Kafka 3 brings Log4j 1 along, which prints nothing without this.
+		return writeFiles(dir, map[string]string{"log4j.properties": settings{
+			"log4j.rootLogger":          "INFO, out",
+			"log4j.appender.out":        "org.apache.log4j.ConsoleAppender",
+			"log4j.appender.out.layout": "org.apache.log4j.SimpleLayout",
+		}.file("%s=%s")})
+	})
 }
 
 func startKafka(ctx context.Context, s *Server) error {

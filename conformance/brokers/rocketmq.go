@@ -42,7 +42,7 @@ func installRocketMQ(ctx context.Context, r release) (JVM, error) {
 
 func startRocketMQ(ctx context.Context, s *Server) error {
 	if s.security != nil && isRocketMQ4(s.release) {
-		return errors.New("Options.Secure needs version 5")
+		return errors.New("a secure server needs version 5")
 	}
 	properties, config := rocketMQSettings(s.security).with(s.opts.Settings).splitProperties()
 	lockTime, err := time.ParseDuration(properties[RocketMQLockTime] + "ms")
@@ -71,6 +71,7 @@ func startRocketMQ(ctx context.Context, s *Server) error {
 	for i := range s.opts.Nodes {
 		n := s.newNode(fmt.Sprint("namesrv-", i+1))
 		s.support = append(s.support, n)
+		n.probe = func(ctx context.Context) error { return awaitRegistration(ctx, []*Node{n}, s.nodes) }
 		if err := configure(n, "org.apache.rocketmq.namesrv.NamesrvStartup", settings{}); err != nil {
 			return err
 		}
@@ -80,7 +81,7 @@ func startRocketMQ(ctx context.Context, s *Server) error {
 		_, replicationPort := s.ports.take(), s.ports.take()
 		n := s.newNode(fmt.Sprint("broker-", i+1))
 		s.nodes = append(s.nodes, n)
-		n.probe = func(ctx context.Context) error { return awaitRegistration(ctx, s.support, n) }
+		n.probe = func(ctx context.Context) error { return awaitRegistration(ctx, s.support, []*Node{n}) }
 		err := configure(n, "org.apache.rocketmq.broker.BrokerStartup", settings{
 			"brokerName":       n.name,
 			"brokerIP1":        loopback,
@@ -119,8 +120,6 @@ func rocketMQSettings(sec *Security) settings {
 		"maxIndexNum":                "400000",
 		"timerWheelEnable":           "false",
 		"diskMaxUsedSpaceRatio":      "95",
-		// The shortest allowed. A restarted name server knows no broker until then.
-		"registerNameServerPeriod": "10000",
 	}
 	if sec == nil {
 		return config

@@ -15,42 +15,50 @@ import (
 	"time"
 )
 
-// The three requests that setting RocketMQ up takes. Its own tool would start a
+// The requests that setting RocketMQ up takes. Its own tool would start a
 // JVM for each, and this package stays independent of the drivers that it tests.
 const (
-	requestClusterInfo = 106
-	requestCreateUser  = 3001
-	requestCreateACL   = 3006
+	requestUpdateConfig = 25
+	requestClusterInfo  = 106
+	requestCreateUser   = 3001
+	requestCreateACL    = 3006
 )
 
-// awaitRegistration waits until each running name server lists the broker,
-// which can be seconds after the broker reports success.
-func awaitRegistration(ctx context.Context, nameServers []*Node, broker *Node) error {
+// awaitRegistration waits until the name servers list the brokers, which can be
+// seconds after either reports success. It does not wait for nodes that are down.
+func awaitRegistration(ctx context.Context, nameServers, brokers []*Node) error {
 	for _, ns := range nameServers {
-		err := poll(ctx, func() (bool, error) {
-			cluster, err := callRocketMQ(ctx, ns, requestClusterInfo, settings{}, "")
+		for _, broker := range brokers {
+			err := poll(ctx, func() (bool, error) {
+				if !accepts(ctx, ns.port) || !accepts(ctx, broker.port) {
+					return true, ctx.Err()
+				}
+				if cluster, _ := callRocketMQ(ctx, ns, admin, requestClusterInfo, settings{}, ""); strings.Contains(cluster, broker.Addr()) {
+					return true, nil
+				}
+				// Setting the permission, here to its default, makes a broker
+				// register now instead of in 10 s. A failure is tried again.
+				_, _ = callRocketMQ(ctx, broker, admin, requestUpdateConfig, settings{}, "brokerPermission=6")
+				return false, nil
+			})
 			if err != nil {
-				return !accepts(ctx, ns.port), nil //nolint:nilerr // One that runs is asked again.
+				return fmt.Errorf("%s is not registered with %s: %w", broker.name, ns.name, err)
 			}
-			return strings.Contains(cluster, broker.Addr()), nil
-		})
-		if err != nil {
-			return fmt.Errorf("not registered with %s: %w", ns.name, err)
 		}
 	}
-	return ctx.Err()
+	return nil
 }
 
 func addLimitedRocketMQUser(ctx context.Context, n *Node) error {
 	user := fmt.Sprintf(`{"username":%q,"password":%q,"userType":"Normal"}`, limited.Name, limited.Password)
-	if _, err := callRocketMQ(ctx, n, requestCreateUser, settings{"username": limited.Name}, user); err != nil {
+	if _, err := callRocketMQ(ctx, n, admin, requestCreateUser, settings{"username": limited.Name}, user); err != nil {
 		return err
 	}
 	subject := "User:" + limited.Name
 	acl := fmt.Sprintf(`{"subject":%q,"policies":[{"policyType":"Custom","entries":[
 		{"resource":"Topic:*","actions":["Pub","Sub","Get"],"decision":"Allow"},
 		{"resource":"Group:*","actions":["Sub","Get"],"decision":"Allow"}]}]}`, subject)
-	_, err := callRocketMQ(ctx, n, requestCreateACL, settings{"subject": subject}, acl)
+	_, err := callRocketMQ(ctx, n, admin, requestCreateACL, settings{"subject": subject}, acl)
 	return err
 }
 
@@ -60,12 +68,12 @@ type remotingHeader struct {
 	Fields settings `json:"extFields"`
 }
 
-// callRocketMQ sends one request, signed as the administrator, and returns the
+// callRocketMQ sends one request, signed as the given user, and returns the
 // body of the reply. A frame is its length, its header's length, the header
 // and the body.
-func callRocketMQ(ctx context.Context, n *Node, code int, fields settings, body string) (string, error) {
-	fields = fields.with(settings{"AccessKey": admin.Name})
-	signature := hmac.New(sha1.New, []byte(admin.Password))
+func callRocketMQ(ctx context.Context, n *Node, as User, code int, fields settings, body string) (string, error) {
+	fields = fields.with(settings{"AccessKey": as.Name})
+	signature := hmac.New(sha1.New, []byte(as.Password))
 	signature.Write([]byte(strings.Join(fields.format("%[2]s"), "") + body))
 	fields["Signature"] = base64.StdEncoding.EncodeToString(signature.Sum(nil))
 	header, err := json.Marshal(remotingHeader{Code: code, Fields: fields})

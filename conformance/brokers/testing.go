@@ -52,9 +52,7 @@ func URL(t testing.TB, kind Kind) string {
 // ends. It skips the test unless ORDMQ_TEST_SERVERS is 1 or all.
 func Private(t testing.TB, kind Kind, opts Options) *Server {
 	t.Helper()
-	if !enabled(t) {
-		t.Skipf("needs a %s of its own: run `make test`, or set %s=1", kind, serversVariable)
-	}
+	skipUnlessEnabled(t, kind)
 	if opts.Progress == nil {
 		opts.Progress = t.Output()
 	}
@@ -83,6 +81,13 @@ func Extended(t testing.TB) {
 	t.Helper()
 	if !enabled(t) || os.Getenv(serversVariable) != "all" {
 		t.Skipf("extended test: run `make test-all`, or set %s=all", serversVariable)
+	}
+}
+
+func skipUnlessEnabled(t testing.TB, kind Kind) {
+	t.Helper()
+	if !enabled(t) {
+		t.Skipf("needs a %s of its own: run `make test`, or set %s=1", kind, serversVariable)
 	}
 }
 
