@@ -187,7 +187,7 @@ func (s *Store) Peek(ctx context.Context, scope ledger.Scope, key string, n, byt
 			head, sizes = append(head, ledger.Parked{ID: string(messageID), Seq: seqOf(place), Data: data}), append(sizes, size)
 			return err
 		}, "SELECT (SELECT counter FROM {_}keys WHERE id = ?), place, size, "+contents+
-			" FROM {_}parked WHERE scope = ? AND key_id = ? ORDER BY place LIMIT ?", id[:], scopeID(scope), id[:], max(n, 0))
+			" FROM {_}parked WHERE scope = ? AND key_id = ? ORDER BY place {limit}", id[:], scopeID(scope), id[:], max(n, 0))
 		head = head[:rules.Head(len(head), bytes, uint64(counter), func(i int) (uint64, int) { return head[i].Seq, sizes[i] })]
 		return err
 	}
@@ -230,7 +230,7 @@ func (s *Store) Keys(ctx context.Context, scope ledger.Scope, cursor string, n i
 			return err
 		}, "SELECT id, name, part, messages, bytes, since, counter, note, "+
 			"COALESCE((SELECT place FROM {_}parked p WHERE p.scope = k.scope AND p.key_id = k.id ORDER BY place LIMIT 1), ?) "+
-			"FROM {_}keys k WHERE scope = ? AND parked = 1 AND id >= ? ORDER BY id LIMIT ?",
+			"FROM {_}keys k WHERE scope = ? AND parked = 1 AND id >= ? ORDER BY id {limit}",
 			placeOf(0, 0), scopeID(scope), from[:], n+1)
 	})
 	return keys, next, failure("list keys", err)

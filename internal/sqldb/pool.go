@@ -119,7 +119,8 @@ func (p *Pool) Do(ctx context.Context, f func(Session) error) error {
 }
 
 // Transact is like Do, but commits f's statements together, if f succeeds. The
-// first must write, or SQLite may refuse the later ones, and return {guard}.
+// first must select {guard}. It must not read a table without writing to it, or
+// SQLite may refuse the later ones.
 func (p *Pool) Transact(ctx context.Context, f func(Session) error) error {
 	var options sql.TxOptions
 	if p.db.Dialect == Postgres {

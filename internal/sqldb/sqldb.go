@@ -111,6 +111,8 @@ var validPrefix = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,35}$`)
 //	{now}           the database's clock, in Unix milliseconds
 //	{insert}        with {or skip} at the end, an INSERT that omits rows whose id exists
 //	{or update}     starts the assignments for a row whose id exists; the new one is "excluded"
+//	{for update}    makes a query lock its rows
+//	{limit}         LIMIT ?, for a query that must read an index in order
 //	{guard}         an expression that ends the transaction if its client falls silent
 func macros(dialect Dialect, prefix string, idleTimeout time.Duration) (*strings.Replacer, error) {
 	prefix = cmp.Or(prefix, "ordmq_")
@@ -125,6 +127,10 @@ func macros(dialect Dialect, prefix string, idleTimeout time.Duration) (*strings
 			"{now}", "CAST(date_part('epoch', statement_timestamp()) * 1000 AS BIGINT)",
 			"{insert}", "INSERT", "{or skip}", "ON CONFLICT DO NOTHING",
 			"{or update}", "ON CONFLICT (id) DO UPDATE SET",
+			"{for update}", "FOR UPDATE",
+			// A queue's statistics are always stale. With a limit that it can see,
+			// the planner may expect few rows, and sort the whole queue.
+			"{limit}", "LIMIT (SELECT CAST(? AS BIGINT))",
 			// Local to the transaction, so that it is safe behind PgBouncer.
 			"{guard}", fmt.Sprintf("(SELECT set_config('idle_in_transaction_session_timeout', '%d', true))", idleTimeout.Milliseconds()),
 		), nil
@@ -136,6 +142,7 @@ func macros(dialect Dialect, prefix string, idleTimeout time.Duration) (*strings
 			// IGNORE also cuts long values short, so it is for fixed-size ones only.
 			"{insert}", "INSERT IGNORE", "{or skip}", "",
 			"{or update}", "AS excluded ON DUPLICATE KEY UPDATE",
+			"{for update}", "FOR UPDATE", "{limit}", "LIMIT ?",
 			"{guard}", "0", // A Pool sets the session's wait_timeout instead.
 		), nil
 	case SQLite:
@@ -145,6 +152,7 @@ func macros(dialect Dialect, prefix string, idleTimeout time.Duration) (*strings
 			"{now}", "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
 			"{insert}", "INSERT", "{or skip}", "ON CONFLICT DO NOTHING",
 			"{or update}", "ON CONFLICT (id) DO UPDATE SET",
+			"{for update}", "", "{limit}", "LIMIT ?",
 			"{guard}", "0", // There is no server that could end the transaction.
 		), nil
 	}

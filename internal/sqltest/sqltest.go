@@ -96,3 +96,11 @@ func Column[T any](t testing.TB, s *storeurl.Store, query string, args ...any) [
 	require.NoError(t, rows.Err())
 	return values
 }
+
+// Script runs statements that each end a line with a semicolon.
+func Script(t testing.TB, s *storeurl.Store, script string) {
+	t.Helper()
+	for statement := range strings.SplitSeq(strings.TrimSuffix(script, ";\n"), ";\n") {
+		Exec(t, s, statement)
+	}
+}
