@@ -32,18 +32,11 @@ func checkTopic(name string) error {
 	return nil
 }
 
-func topicError(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("kafka: topic %q: %w", name, err)
-}
-
 // Declare implements [backend.Conn]. Groups need nothing: the log is kept
 // whoever reads it, and a new group starts at its beginning.
 func (c *conn) Declare(ctx context.Context, t backend.Topic) (int, error) {
 	if err := checkTopic(t.Name); err != nil {
-		return 0, topicError(t.Name, err)
+		return 0, prefixed(err)
 	}
 	var doubt doubt
 	created := false
@@ -65,7 +58,7 @@ func (c *conn) Declare(ctx context.Context, t backend.Topic) (int, error) {
 		}
 		return len(l.leaders), err
 	})
-	return partitions, topicError(t.Name, err)
+	return partitions, prefixed(err)
 }
 
 // create asks for three replicas and settles for fewer only if refused, because
@@ -107,7 +100,7 @@ func (c *conn) create(ctx context.Context, t backend.Topic) error {
 // Delete implements [backend.Conn]. The broker drops the topic's commits itself.
 func (c *conn) Delete(ctx context.Context, t backend.Topic) error {
 	if err := checkTopic(t.Name); err != nil {
-		return topicError(t.Name, err)
+		return prefixed(err)
 	}
 	req := &deletetopics.Request{TopicNames: []string{t.Name}, TimeoutMs: brokerTimeout}
 	_, err := retry(ctx, func() (none struct{}, err error) {
@@ -126,7 +119,7 @@ func (c *conn) Delete(ctx context.Context, t backend.Topic) error {
 		}
 		return none, cmp.Or(err, errors.New("it is still being deleted"))
 	})
-	return topicError(t.Name, err)
+	return prefixed(err)
 }
 
 func callController[R protocol.Message](ctx context.Context, c *conn, req protocol.Message) (res R, err error) {

@@ -66,7 +66,7 @@ func (c *cursor) wrap(err error) error {
 	if errors.Is(err, records.ErrUnsupported) {
 		err = fmt.Errorf("%w: %w", backend.ErrConfig, err)
 	}
-	return fmt.Errorf("kafka: topic %q, partition %d: %w", c.member.Topic.Name, c.partition, err)
+	return fmt.Errorf("kafka: partition %d: %w", c.partition, err)
 }
 
 // Fetch implements [backend.Cursor].
@@ -90,6 +90,8 @@ func (c *cursor) Fetch(ctx context.Context, dst []backend.Record, bytes int) (in
 		}
 		select {
 		case <-c.inbox.ready:
+		case <-c.lease.Lost():
+			return 0, c.wrap(errNotOwner)
 		case <-ctx.Done():
 			return 0, ctx.Err()
 		}

@@ -73,6 +73,14 @@ func (e codeError) Error() string {
 	return text
 }
 
+// prefixed names the driver in an error that leaves it. The engine adds the topic.
+func prefixed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("kafka: %w", err)
+}
+
 // codeOf returns the broker's code in err, or 0.
 func codeOf(err error) kafkago.Error {
 	code, _ := errors.AsType[kafkago.Error](err)

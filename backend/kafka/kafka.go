@@ -56,7 +56,7 @@ func open(ctx context.Context, t backend.Target) (backend.Conn, error) {
 	var err error
 	c.seeds, err = t.Addresses("9092")
 	if err := errors.Join(err, t.Params.Err(), c.compression.UnmarshalText([]byte(codec)), c.validate(t)); err != nil {
-		return nil, fmt.Errorf("kafka: %w", err)
+		return nil, prefixed(err)
 	}
 
 	err = c.askAny(ctx, func(address string) error { return c.pool.negotiate(ctx, address, mechanism) })
@@ -65,7 +65,7 @@ func open(ctx context.Context, t backend.Target) (backend.Conn, error) {
 	}
 	if err != nil {
 		c.pool.close()
-		return nil, fmt.Errorf("kafka: %w", err)
+		return nil, prefixed(err)
 	}
 	return c, nil
 }

@@ -67,7 +67,7 @@ func (c *conn) Join(ctx context.Context, bm backend.Member) error {
 		return nil
 	}
 	if err != nil {
-		return topicError(bm.Topic.Name, err)
+		return prefixed(err)
 	}
 
 	// The session outlives ctx, to keep the leases through the drain.

@@ -95,5 +95,5 @@ func (c *conn) Lag(ctx context.Context, t backend.Topic, group string) ([]backen
 		}
 		return lags, nil
 	})
-	return lags, topicError(t.Name, err)
+	return lags, prefixed(err)
 }

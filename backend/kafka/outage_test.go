@@ -78,10 +78,10 @@ func TestKafka39(t *testing.T) {
 	f.underTraffic(f.crash(server.Node(0)))
 
 	f = newFixture(t, server.URL(), 1)
-	_, c := f.only()
+	m, c := f.only()
 	f.assertRoundTrip(c, f.via("compression=zstd", nil).writer())
 	require.NoError(t, f.conn.Delete(testContext(t), f.topic))
-	assert.ErrorIs(t, f.fetchError(c), backend.ErrTopicRecreated)
+	assert.ErrorIs(t, receive(t, m.result), backend.ErrTopicRecreated)
 }
 
 func (f *fixture) partition0() kafkago.Partition {

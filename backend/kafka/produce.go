@@ -74,7 +74,7 @@ func (w *writer) settle(b *backend.Batch, err error) {
 }
 
 func (w *writer) fail(b *backend.Batch, err error) {
-	b.Err = topicError(w.topic.layout().name, err)
+	b.Err = prefixed(err)
 	w.topic.stale.raise()
 }
 

@@ -42,15 +42,15 @@ type writer struct {
 func (c *conn) Writer(ctx context.Context, t backend.Topic) (backend.Writer, error) {
 	topic, err := c.watch(ctx, t)
 	if err != nil {
-		return nil, topicError(t.Name, err)
+		return nil, prefixed(err)
 	}
 	settings, err := retry(ctx, func() (map[string]string, error) { return c.topicSettings(ctx, t.Name) })
 	if err != nil {
-		return nil, topicError(t.Name, err)
+		return nil, prefixed(err)
 	}
 	producer, err := retry(ctx, func() (records.Stamp, error) { return c.newProducer(ctx) })
 	if err != nil {
-		return nil, topicError(t.Name, err)
+		return nil, prefixed(err)
 	}
 
 	w := &writer{
