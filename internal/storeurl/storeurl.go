@@ -26,6 +26,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/dedup/redisstore"
 	"github.com/orderedmq/orderedmq/dedup/sqlstore"
 	"github.com/orderedmq/orderedmq/internal/sqldb"
 	"github.com/orderedmq/orderedmq/ordered/ledger"
@@ -36,6 +37,7 @@ type Options struct {
 	// Dialer, if not nil, opens every network connection.
 	Dialer func(ctx context.Context, network, address string) (net.Conn, error)
 	SQL    sqlstore.Config
+	Redis  redisstore.Config
 }
 
 // Store is an open store. Either the SQL fields or the Redis fields are set.
@@ -46,6 +48,7 @@ type Store struct {
 	DB      *sql.DB
 	Dialect sqldb.Dialect
 
+	Redis  *redisstore.Store
 	Client redis.UniversalClient
 }
 
@@ -85,6 +88,12 @@ func Open(ctx context.Context, rawURL string, options Options) (*Store, error) {
 		}
 		s.SQL, err = sqlstore.New(ctx, s.DB, options.SQL)
 		s.Ledger = s.SQL
+	} else {
+		if prefix != "" {
+			options.Redis.Prefix = prefix
+		}
+		s.Redis, err = redisstore.New(ctx, s.Client, options.Redis)
+		s.Ledger = s.Redis
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
