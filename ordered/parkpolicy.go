@@ -18,7 +18,7 @@ const (
 	maxMove, maxMoveBytes = 2048, 4 << 20
 )
 
-// pace tracks how fast a lane that crowds a full window is served.
+// pace tracks how fast a lane that crowds the window is served.
 type pace struct {
 	served   int // since the last tick
 	lastTick int
@@ -77,7 +77,7 @@ func (s *scheduler) markSlow(running []*lane, tick int) {
 	}
 	var slow []*lane
 	for _, l := range running {
-		if l.head == nil || !s.full(l.head.share) || l.held < max(l.head.share.held/16, 2) {
+		if l.head == nil || !s.tight(l.head.share) || l.held < max(l.head.share.held/16, 2) {
 			continue
 		}
 		ticks := 0
@@ -100,7 +100,7 @@ func (s *scheduler) markSlow(running []*lane, tick int) {
 func (s *scheduler) crowds(l *lane) bool {
 	sh := l.head.share
 	return l.held >= s.limit/4 || l.bytes >= s.byteLimit/4 || sh.capacity > 0 && l.held >= sh.capacity/4 ||
-		l.home != nil && s.full(sh)
+		l.home != nil && s.tight(sh)
 }
 
 // worthParking returns the lanes whose messages should move to the store.

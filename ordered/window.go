@@ -107,9 +107,9 @@ func (w *window) mayFetch(sh *share) bool {
 	return false
 }
 
-// full reports whether sh can take in nothing until something is settled.
-func (w *window) full(sh *share) bool {
-	return !w.hasRoom() && !w.belowFloor(sh) || sh.capacity > 0 && sh.held >= sh.capacity
+// tight reports whether sh has little room left, in the window or at the broker.
+func (w *window) tight(sh *share) bool {
+	return w.held >= w.limit/4*3 || w.bytes >= w.byteLimit/4*3 || sh.capacity > 0 && sh.held >= sh.capacity/4*3
 }
 
 func (w *window) insert(sh *share, d *Delivery, r *backend.Record, now time.Time) *slot {
