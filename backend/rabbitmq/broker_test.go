@@ -24,6 +24,8 @@ func testTroubles(t *testing.T, server *brokers.Server) {
 	t.Run("consumer timeout", func(t *testing.T) { testConsumerTimeout(t, server) })
 	t.Run("memory alarm", func(t *testing.T) { testMemoryAlarm(t, server) })
 	t.Run("killed when the topic is new", func(t *testing.T) { testKilledEarly(t, server) })
+	t.Run("full queue", func(t *testing.T) { testFullQueue(t, server) })
+	t.Run("restarts", func(t *testing.T) { testRestarts(t, server) })
 }
 
 func testConsumerTimeout(t *testing.T, server *brokers.Server) {

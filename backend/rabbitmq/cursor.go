@@ -23,6 +23,7 @@ type cursor struct {
 	queue   string
 	foreign bool
 	inbox   *inbox
+	lease   *backend.Lease
 	// mostDeliveries is the highest delivery count seen. It belongs to receive.
 	mostDeliveries int64
 
@@ -40,19 +41,22 @@ type cursor struct {
 func newCursor(m *member, queue string, ch *amqp.Channel) *cursor {
 	return &cursor{
 		link: m.link, queue: queue, foreign: m.group.foreign(), channel: ch,
-		inbox: newInbox(m.group.Partitions, m.link.socket.intake.RLocker(), m.log.With("queue", queue)),
+		inbox: newInbox(m.group.Partitions, m.link.socket.intake.RLocker()),
 	}
 }
 
 // receive moves deliveries to the inbox until the subscription ends, and drops
-// them once ctx has.
-func (c *cursor) receive(ctx context.Context, deliveries <-chan amqp.Delivery) {
+// them once ctx has. It tells overflowed if the inbox cannot take them all.
+func (c *cursor) receive(ctx context.Context, deliveries <-chan amqp.Delivery, overflowed func(error)) {
 	for d := range deliveries {
 		if count, ok := d.Headers[headerDeliveryCount].(int64); ok {
 			c.mostDeliveries = max(c.mostDeliveries, count)
 		}
-		if ctx.Err() == nil {
-			c.inbox.put(ctx, decode(&d), d.ContentType == packType)
+		if ctx.Err() != nil {
+			continue
+		}
+		if err := c.inbox.put(decode(&d), d.ContentType == packType); err != nil {
+			overflowed(err)
 		}
 	}
 }
@@ -125,6 +129,9 @@ func (c *cursor) Commit(ctx context.Context, through int64, except []int64) (boo
 		defer c.calls.Unlock()
 		c.mu.Lock()
 		acks, exact := c.unacked.settle(through, except)
+		if c.unacked.empty() && !c.hasNext && c.pack.left == 0 && c.inbox.exhausted() {
+			c.lease.Revoke()
+		}
 		c.mu.Unlock()
 		if len(acks) > 0 {
 			c.lastAck = time.Now()
@@ -138,7 +145,7 @@ func (c *cursor) Commit(ctx context.Context, through int64, except []int64) (boo
 	})
 }
 
-// Newest implements [backend.Cursor]. It takes an unopened pack for one message.
+// Newest implements [backend.Cursor].
 func (c *cursor) Newest(ctx context.Context) (int64, error) {
 	q, err := c.inspect(ctx)
 	if err != nil {
@@ -149,7 +156,7 @@ func (c *cursor) Newest(ctx context.Context) (int64, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	waiting := int64(q.Messages+c.inbox.len()) + c.pack.left
+	waiting := c.inbox.estimate(q.Messages) + c.pack.left
 	if c.hasNext {
 		waiting++
 	}

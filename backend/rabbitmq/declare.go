@@ -3,7 +3,6 @@ package rabbitmq
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -43,10 +42,12 @@ func (c *conn) create(ctx context.Context, l *link, t topic) (int, error) {
 	mark := t.countMark(t.Partitions)
 	switch refusal := pin(ctx, l, t.Name, mark); {
 	case replied(refusal, amqp.PreconditionFailed, ""):
-		// A racing creator may not have marked its count when the first search passes it.
-		for search := 0; search < 2 && !replied(refusal, amqp.PreconditionFailed, "current is none"); search++ {
-			if n, err := storedCount(ctx, l, t); n > 0 || err != nil {
-				return n, err
+		if !replied(refusal, amqp.PreconditionFailed, "current is none") {
+			// The short search also gives a racing creator time to mark its count.
+			for _, most := range []int{32, maxPartitions} {
+				if n, err := storedCount(ctx, l, t, most); n > 0 || err != nil {
+					return n, err
+				}
 			}
 		}
 		return 0, t.invalid("another program's exchange has that name (%v); "+
@@ -121,7 +122,7 @@ func adopt(ctx context.Context, l *link, t topic) (int, error) {
 	n, groups := max(len(t.Queues), len(t.RoutingKeys)), []string{""}
 	if err == nil && !t.foreign() {
 		groups = t.Groups
-		if n, err = storedCount(ctx, l, t); err == nil && n == 0 {
+		if n, err = storedCount(ctx, l, t, maxPartitions); err == nil && n == 0 {
 			return 0, t.invalid("its exchange is another program's; name its Queues to read it, or its RoutingKeys to send to it")
 		}
 	}
@@ -140,9 +141,9 @@ func adopt(ctx context.Context, l *link, t topic) (int, error) {
 }
 
 // storedCount returns the partition count of a topic that this driver created,
-// or 0. AMQP cannot list or read anything, so it tries each count in turn.
-func storedCount(ctx context.Context, l *link, t topic) (int, error) {
-	for i := range maxPartitions + 1 {
+// or 0. AMQP cannot list or read anything, so it tries each count up to most.
+func storedCount(ctx context.Context, l *link, t topic, most int) (int, error) {
+	for i := range most + 1 {
 		n := cmp.Or(i, t.Partitions) // The likeliest comes first.
 		if err := findExchange(ctx, l, t.countMark(n)); !missing(err) {
 			return n, err
@@ -195,7 +196,7 @@ func remove(ctx context.Context, l *link, t topic) error {
 		}
 		return err
 	}
-	n, err := storedCount(ctx, l, t)
+	n, err := storedCount(ctx, l, t, maxPartitions)
 	if err != nil {
 		return err
 	}
@@ -208,12 +209,10 @@ func remove(ctx context.Context, l *link, t topic) error {
 		exchanges = append(exchanges, g.prefetchMark())
 		err := eachPartition(n, func(p int) error {
 			return l.tell(ctx, func(ch *amqp.Channel) error {
-				return errors.Join(deleteQueue(ch, g.queue(p)), ch.ExchangeDelete(g.ownerMark(p), false, false))
+				_, err := ch.QueueDelete(g.queue(p), false, false, false)
+				return cmp.Or(err, ch.ExchangeDelete(g.owner(p), false, false), ch.ExchangeDelete(g.slot(p), false, false))
 			})
 		})
-		if err == nil {
-			err = l.tell(ctx, func(ch *amqp.Channel) error { return deleteQueue(ch, g.members()) })
-		}
 		if err != nil {
 			return fmt.Errorf("deleting group %q: %w", name, err)
 		}
@@ -226,9 +225,4 @@ func remove(ctx context.Context, l *link, t topic) error {
 		}
 		return nil
 	})
-}
-
-func deleteQueue(ch *amqp.Channel, name string) error {
-	_, err := ch.QueueDelete(name, false, false, false)
-	return err
 }

@@ -1,7 +1,10 @@
 package rabbitmq_test
 
 import (
+	"context"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -230,4 +233,50 @@ func TestOneConsumerAtATimeOnExistingQueues(t *testing.T) {
 			require.Equal(t, rest, successor.fetch(t, len(rest)))
 		})
 	}
+}
+
+func TestClaimsNeverOverlapWhileMembersDisagree(t *testing.T) {
+	t.Parallel()
+	const partitions = 4
+	url := with(shared(t), "heartbeat=2s")
+	d, victim := connect(t, url), connect(t, url)
+	topic := newTopic(t, d, partitions)
+	var (
+		mu       sync.Mutex
+		latest   [partitions]*backend.Lease
+		claims   atomic.Int64
+		overlaps atomic.Int64
+		members  sync.WaitGroup
+	)
+	own := func(c backend.Claim) {
+		mu.Lock()
+		if before := latest[c.Partition]; before != nil && before.Valid() {
+			overlaps.Add(1)
+		}
+		latest[c.Partition] = c.Lease
+		mu.Unlock()
+		claims.Add(1)
+		select {
+		case <-c.Lease.Revoked():
+			time.Sleep(50 * time.Millisecond) // A running handler.
+		case <-c.Lease.Lost():
+		}
+	}
+
+	// All start by waiting out a dead owner's marks, and then come and go.
+	claimAll(t, join(t, victim, topic), partitions)
+	victim.reset()
+	ctx := bounded(t)
+	for i := range 4 {
+		members.Go(func() {
+			for stay := 4 * time.Second; claims.Load() < 30 && ctx.Err() == nil; stay = time.Duration(300+i*170) * time.Millisecond {
+				ctx, cancel := context.WithTimeout(ctx, stay)
+				assert.NoError(t, d.Join(ctx, backend.Member{Topic: topic, Group: billing, Joined: func(bool) {}, Own: own}))
+				cancel()
+			}
+		})
+	}
+	members.Wait()
+	assert.GreaterOrEqual(t, claims.Load(), int64(30))
+	assert.Zero(t, overlaps.Load())
 }

@@ -1,8 +1,6 @@
 package rabbitmq
 
 import (
-	"context"
-	"log/slog"
 	"sync"
 	"time"
 
@@ -30,7 +28,6 @@ const (
 type inbox struct {
 	limit   int
 	intake  sync.Locker // held to stop the link from reading
-	log     *slog.Logger
 	arrived chan struct{}
 	drained chan struct{} // signalled when half of limit is free
 
@@ -38,6 +35,8 @@ type inbox struct {
 	parcels deque.Deque[parcel]
 	bytes   int // in memory
 	spill   spill
+	dropped int  // deliveries since spill failed
+	packs   bool // whether any has been taken out
 }
 
 // parcel is a delivery, in memory unless it has a place on disk.
@@ -47,35 +46,35 @@ type parcel struct {
 	place   place
 }
 
-func newInbox(partitions int, intake sync.Locker, log *slog.Logger) *inbox {
+func newInbox(partitions int, intake sync.Locker) *inbox {
 	return &inbox{
-		limit: max(readAhead/partitions, minInbox), intake: intake, log: log,
+		limit: max(readAhead/partitions, minInbox), intake: intake,
 		arrived: make(chan struct{}, 1), drained: make(chan struct{}, 1),
 	}
 }
 
-// put adds a delivery, unless ctx ends first.
-func (in *inbox) put(ctx context.Context, m backend.Message, packed bool) {
+// put adds a delivery. After one that it could not add, it drops all others.
+func (in *inbox) put(m backend.Message, packed bool) error {
 	p := parcel{message: m, packed: packed}
 	if in.keep(p) {
-		return
+		return nil
 	}
 	in.intake.Lock()
 	defer in.intake.Unlock()
-	if !in.spilling() && in.keepSoon(ctx, p, time.After(maxStall)) {
-		return
+	if !in.spilling() && in.keepSoon(p) {
+		return nil
 	}
-	if err := in.store(p); err != nil {
-		in.log.Error("rabbitmq: cannot keep prefetched messages on disk, so the connection waits and may be lost; "+
-			"point TMPDIR at a folder with room, or lower prefetch", "error", err)
-		in.keepSoon(ctx, p, nil)
-	}
+	return in.store(p)
 }
 
 // keep adds p in memory, if there is room.
 func (in *inbox) keep(p parcel) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	if in.dropped > 0 {
+		in.dropped++
+		return true
+	}
 	size := p.message.Size()
 	if in.bytes > 0 && in.bytes+size > in.limit {
 		return false
@@ -86,7 +85,8 @@ func (in *inbox) keep(p parcel) bool {
 	return true
 }
 
-func (in *inbox) keepSoon(ctx context.Context, p parcel, timeout <-chan time.Time) bool {
+func (in *inbox) keepSoon(p parcel) bool {
+	timeout := time.After(maxStall)
 	select {
 	case <-in.drained: // From before the inbox filled up.
 	default:
@@ -96,8 +96,6 @@ func (in *inbox) keepSoon(ctx context.Context, p parcel, timeout <-chan time.Tim
 		case <-in.drained:
 		case <-timeout:
 			return false
-		case <-ctx.Done():
-			return true
 		}
 	}
 	return true
@@ -113,11 +111,13 @@ func (in *inbox) store(p parcel) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	place, err := in.spill.write(&p.message)
-	if err == nil {
-		in.parcels.PushBack(parcel{packed: p.packed, place: place})
-		signal(in.arrived)
+	if err != nil {
+		in.dropped++
+		return err
 	}
-	return err
+	in.parcels.PushBack(parcel{packed: p.packed, place: place})
+	signal(in.arrived)
+	return nil
 }
 
 // takeLocked removes the first delivery, of which there must be one.
@@ -136,13 +136,27 @@ func (in *inbox) takeLocked() (m backend.Message, packed bool, err error) {
 		}
 	}
 	in.parcels.PopFront()
+	in.packs = in.packs || p.packed
 	return p.message, p.packed, nil
 }
 
-func (in *inbox) len() int {
+// estimate returns how many messages the inbox and that many more deliveries
+// hold. With packs it errs on the high side.
+func (in *inbox) estimate(deliveries int) int64 {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	return in.parcels.Len()
+	n := int64(in.parcels.Len() + in.dropped + deliveries)
+	if in.packs {
+		n *= packMessages
+	}
+	return n
+}
+
+// exhausted reports whether only a new subscription can bring more.
+func (in *inbox) exhausted() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.dropped > 0 && in.parcels.Len() == 0
 }
 
 // discard frees everything. The broker still has it.

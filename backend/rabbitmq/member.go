@@ -183,17 +183,23 @@ func (m *member) grant(ctx context.Context) (*backend.Lease, func()) {
 
 // balance runs a worker for each partition that is the member's share.
 func (m *member) balance(ctx context.Context) {
+	if m.group.Existing { // With nothing to meet in, the first to come reads a queue.
+		for p := range m.group.Partitions {
+			m.workers.Go(func() { m.serve(ctx, p) })
+		}
+		return
+	}
 	type worker struct {
 		stop context.CancelFunc
 		done chan struct{}
 	}
 	workers := map[int]worker{}
-	r := &roster{link: m.link, group: m.group, slot: noSlot}
+	r := newRoster(m)
 	defer r.leave() // At once, so that each partition moves as soon as it is released.
 	for {
-		mine, err := r.share()
+		mine, err := r.next(ctx)
 		if err != nil {
-			m.fail(fmt.Errorf("finding the group's members: %w", explain(err)))
+			m.fail(fmt.Errorf("finding the group's members: %w", err))
 			return
 		}
 		for p := range m.group.Partitions {
@@ -204,7 +210,7 @@ func (m *member) balance(ctx context.Context) {
 					w.stop()
 				}
 				select {
-				case <-w.done: // Not earlier, for a link may take its own lock twice.
+				case <-w.done:
 					delete(workers, p)
 				default:
 				}
@@ -218,9 +224,6 @@ func (m *member) balance(ctx context.Context) {
 					m.serve(ctx, p)
 				})
 			}
-		}
-		if sleep(ctx, pollInterval) != nil {
-			return
 		}
 	}
 }

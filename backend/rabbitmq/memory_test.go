@@ -2,6 +2,7 @@ package rabbitmq_test
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -81,18 +82,34 @@ func TestPrefetchedMessagesStayOutOfMemory(t *testing.T) {
 	assert.Empty(t, left)
 }
 
-func TestWithoutTemporaryFolderTheConnectionWaits(t *testing.T) {
-	const partitions, n = 8, 60
-	d := connect(t, with(shared(t), "queue=classic", "heartbeat=10s"))
+func TestWithoutTemporaryFolderTheExcessComesAgain(t *testing.T) {
+	const partitions, n = 8, 40
+	d := connect(t, with(shared(t), "queue=classic"))
 	topic := newTopic(t, d, partitions)
 	w := newWriter(t, d, topic)
 	for i := range n {
 		store(t, w, 0, bulky(i))
 	}
 	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "missing"))
-	c := claimAll(t, join(t, d, topic), partitions)[0]
+
+	var theirs backend.Topic
+	for p := range partitions {
+		theirs = existing(append(theirs.Queues, fmt.Sprint(topic.Name, ".billing.", p))...)
+	}
+	err := receive(t, join(t, d, theirs).result)
+	require.ErrorIs(t, err, backend.ErrConfig)
+	assert.ErrorContains(t, err, "TMPDIR")
+
+	m := join(t, d, topic)
+	c := claimAll(t, m, partitions)[0]
 	eventually(t, "the driver says what to do", func() bool { return d.logged("TMPDIR") > 0 })
 	for i := range n {
+		select {
+		case <-c.Lease.Revoked():
+			c = m.claim(t)
+		default:
+		}
 		require.Equal(t, bulky(i), c.fetch(t, 1))
+		c.commit(t)
 	}
 }

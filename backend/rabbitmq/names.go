@@ -120,10 +120,7 @@ func (g group) queue(partition int) string {
 	return g.prefix + strconv.Itoa(partition)
 }
 
-func (g group) members() string           { return g.prefix + "ordmq-members" }
-func (g group) slot(n int) string         { return g.prefix + "ordmq-slot-" + strconv.Itoa(n) }
-func (g group) lock(partition int) string { return g.prefix + "ordmq-lock-" + strconv.Itoa(partition) }
-func (g group) ownerMark(partition int) string {
-	return g.prefix + "ordmq-owner-" + strconv.Itoa(partition)
-}
+func (g group) members(n int) string { return g.prefix + "ordmq-members-" + strconv.Itoa(n) }
+func (g group) slot(n int) string    { return g.prefix + "ordmq-slot-" + strconv.Itoa(n) }
+func (g group) owner(p int) string   { return g.prefix + "ordmq-owner-" + strconv.Itoa(p) }
 func (g group) prefetchMark() string { return g.prefix + "ordmq-prefetch" }

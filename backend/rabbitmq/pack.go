@@ -15,6 +15,11 @@ const (
 	// messages as a varint, then each message in package codec's form.
 	packType    = "application/vnd.ordmq.pack"
 	packVersion = 1
+
+	// Packs are small because the broker counts prefetch in packs, and holds
+	// what is prefetched in memory.
+	packMessages = 1024
+	packBytes    = 64 << 10
 )
 
 var errBadPack = errors.New("it is corrupt, or of a newer format")

@@ -69,8 +69,8 @@ type conn struct {
 	// durableAt is when the queues that this handle created for a topic can be
 	// trusted to survive a crash.
 	durableAt map[string]time.Time
-	// abandoned holds the tokens of owner marks that this handle's members,
-	// whose claims are over, could not remove.
+	// abandoned holds the tokens of marks that this handle's members were done
+	// with, but could not remove.
 	abandoned map[string]string
 }
 

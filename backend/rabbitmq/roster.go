@@ -1,151 +1,81 @@
 package rabbitmq
 
-import (
-	"context"
-	"math"
+import "context"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-)
-
-const noSlot = math.MaxInt
+// rollCall is how long living members get to restore their slots.
+const rollCall = 3 * pollInterval
 
 // roster spreads a group's partitions over its members, which the broker would
-// all give to the first. Each of n members holds one of the exclusive queues
-// slot 0 to n-1, and slot s reads the partitions p for which p mod n is s.
-// While members disagree, the partitions' locks keep them apart.
-//
-// Its calls block until the broker answers or the link ends.
+// all give to the first. Each of n members holds one of the slots 0 to n-1, and
+// slot s reads the partitions p for which p mod n is s. While members disagree,
+// a partition stays with the one that has it.
 type roster struct {
-	link  *link
-	group group
-	slot  int
-	// channel consumes from the empty queue whose consumers are the members.
-	// Counting those is silent, whereas the broker logs each look at a slot.
-	channel   *amqp.Channel
-	cancelled <-chan amqp.Delivery
+	member *member
+	census census
+	slot   int
+	mark   *mark // nil without a slot
 }
 
-// share returns which partitions are the member's now.
-func (r *roster) share() (func(partition int) bool, error) {
-	if r.group.Existing { // With nothing to meet in, the first to come reads a queue.
-		return func(int) bool { return true }, nil
-	}
-	n, err := r.countConsumers()
-	if replied(err, amqp.NotFound, "") { // The queue's node is down, or its last consumer has just left.
-		n, err = r.countSlots()
-	} else if err == nil && r.slot >= n {
-		err = r.moveBelow(n)
-	}
-	slot := r.slot
-	return func(partition int) bool { return n > 0 && partition%n == slot }, err
+func newRoster(m *member) *roster {
+	return &roster{member: m, census: census{link: m.link, group: m.group, tallies: make(chan tally)}}
 }
 
-func (r *roster) countConsumers() (int, error) {
-	select {
-	case _, open := <-r.cancelled:
-		if !open {
-			r.unsubscribe()
-		}
-	default:
-	}
-	var err error
-	if r.channel == nil {
-		err = r.subscribe()
-	}
-	var q amqp.Queue
-	if err == nil {
-		q, err = inspectOn(r.channel, r.group.members())
-	}
+// next waits for the next count, and returns which partitions are the member's.
+func (r *roster) next(ctx context.Context) (func(partition int) bool, error) {
+	n, err := r.census.next(ctx)
 	if err != nil {
-		r.unsubscribe()
+		return nil, err
 	}
-	return q.Consumers, err
+	if r.mark != nil {
+		held, err := r.mark.take() // It restores a mark that a roll call erased.
+		if err != nil {
+			return nil, err
+		}
+		if !held || r.slot >= n {
+			r.leave()
+		}
+	}
+	if r.mark == nil {
+		if err := r.findSlot(ctx, n); err != nil {
+			return nil, err
+		}
+	}
+	slot, seated := r.slot, r.mark != nil
+	return func(partition int) bool { return seated && partition%n == slot }, nil
 }
 
-func (r *roster) subscribe() (err error) {
-	if r.channel, err = r.link.Channel(); err != nil {
+// findSlot takes a slot below n. If none is free, a holder has died: it erases
+// them all, and takes the one that nobody restores.
+func (r *roster) findSlot(ctx context.Context, n int) error {
+	if err := r.takeFreeSlot(n); err != nil || r.mark != nil {
 		return err
 	}
-	name := r.group.members()
-	// Durable only because RabbitMQ is phasing out shared transient queues.
-	if _, err = r.channel.QueueDeclare(name, true, true, false, false, classicQueue()); err == nil {
-		r.cancelled, err = r.channel.Consume(name, "", true, false, false, false, nil)
-	}
-	return err
-}
-
-func (r *roster) unsubscribe() {
-	if r.channel != nil {
-		_ = r.channel.Close()
-	}
-	r.channel, r.cancelled = nil, nil
-}
-
-// countSlots takes the lowest free slot, and counts up to the first gap.
-func (r *roster) countSlots() (int, error) {
-	for slot := 0; slot < r.slot; slot++ {
-		if err := r.tryMove(slot); err != nil {
-			return 0, err
+	for slot := range n {
+		if err := erase(r.member.link, r.member.group.slot(slot)); err != nil {
+			return err
 		}
 	}
-	for n := r.slot + 1; ; n++ {
-		_, err := inspect(context.Background(), r.link, r.group.slot(n))
-		if replied(err, amqp.NotFound, "") {
-			return n, nil
-		}
-		if err != nil && !replied(err, amqp.ResourceLocked, "") {
-			return 0, err
-		}
+	if err := sleep(ctx, rollCall); err != nil {
+		return err
 	}
+	return r.takeFreeSlot(n)
 }
 
-// moveBelow takes a free slot below n, if there is one. A newcomer's is n-1.
-func (r *roster) moveBelow(n int) error {
-	for slot := n - 1; slot >= 0 && r.slot >= n; slot-- {
-		if err := r.tryMove(slot); err != nil {
+func (r *roster) takeFreeSlot(n int) error {
+	for slot := n - 1; slot >= 0; slot-- { // A newcomer's is the last.
+		k := r.member.mark(r.member.group.slot(slot))
+		if taken, err := k.take(); taken || err != nil {
+			r.slot, r.mark = slot, k
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *roster) tryMove(slot int) error {
-	if taken, err := r.link.tryLock(r.group.slot(slot)); !taken {
-		return err
-	}
-	err := r.vacate()
-	r.slot = slot
-	return err
-}
-
-func (r *roster) vacate() error {
-	if r.slot == noSlot {
-		return nil
-	}
-	return r.link.unlock(r.group.slot(r.slot))
-}
-
+// leave gives up the slot.
 func (r *roster) leave() {
-	_ = r.vacate() // The slot goes with the link anyway.
-	r.unsubscribe()
-}
-
-// classicQueue overrides the virtual host's default type.
-func classicQueue() amqp.Table { return amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic} }
-
-// tryLock takes the exclusive queue of that name, unless another link has it.
-// It cannot be cancelled, which would leave a lock that nobody knows of.
-func (l *link) tryLock(name string) (bool, error) {
-	err := l.tell(context.Background(), func(ch *amqp.Channel) error {
-		_, err := ch.QueueDeclare(name, false, false, true, false, classicQueue())
-		return err
-	})
-	if replied(err, amqp.ResourceLocked, "") || replied(err, amqp.NotFound, "") { // The holder's node may be down.
-		return false, nil
+	if r.mark != nil {
+		r.mark.release()
+		r.mark = nil
 	}
-	return err == nil, err
-}
-
-func (l *link) unlock(name string) error {
-	return l.tell(context.Background(), func(ch *amqp.Channel) error { return deleteQueue(ch, name) })
 }

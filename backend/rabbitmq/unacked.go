@@ -35,6 +35,9 @@ func (u *unacked) add(last bool) int64 {
 	return pos
 }
 
+// empty reports whether every message so far is acknowledged.
+func (u *unacked) empty() bool { return len(u.deliveries) == 0 && u.open == u.next }
+
 // settle forgets the deliveries whose messages are all settled, and returns how
 // to acknowledge them. It is exact unless that leaves out a settled message.
 func (u *unacked) settle(through int64, except []int64) (acks []ack, exact bool) {

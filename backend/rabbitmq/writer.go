@@ -89,11 +89,10 @@ func (c *conn) Writer(ctx context.Context, bt backend.Topic) (backend.Writer, er
 	return w, nil
 }
 
-// Limits implements [backend.Writer]. Packs are small because the broker
-// counts prefetch in packs, and holds what is prefetched in memory.
+// Limits implements [backend.Writer].
 func (w *writer) Limits() backend.Limits {
 	if w.pack {
-		return backend.Limits{Messages: 1024, Bytes: 64 << 10, Calls: 1, Atomic: true}
+		return backend.Limits{Messages: packMessages, Bytes: packBytes, Calls: 1, Atomic: true}
 	}
 	return backend.Limits{Messages: 1024, Bytes: 1 << 20, Calls: 1}
 }

@@ -1,0 +1,78 @@
+package rabbitmq_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/conformance/brokers"
+)
+
+func nodeURL(node *brokers.Node) string { return "amqp://guest:guest@" + node.Addr() + "/" }
+
+func TestCluster(t *testing.T) {
+	brokers.Extended(t)
+	cluster := brokers.Private(t, brokers.RabbitMQ, brokers.Options{Nodes: 3})
+
+	// The first node leads every queue, and holds the members queue and a member.
+	t.Run("members outlive a node", func(t *testing.T) {
+		const partitions = 6
+		d, doomed := connect(t, cluster.URL()), connect(t, nodeURL(cluster.Node(0)))
+		topic := newTopic(t, d, partitions)
+		w := newWriter(t, d, topic)
+		for p := range partitions {
+			store(t, w, p, numbered(0, 10))
+		}
+		first := join(t, doomed, topic)
+		claimAll(t, first, partitions)
+		others := []*member{join(t, connect(t, nodeURL(cluster.Node(1))), topic), join(t, connect(t, nodeURL(cluster.Node(2))), topic)}
+		requireBalanced(t, partitions, append(others, first))
+
+		require.NoError(t, cluster.Node(0).Kill())
+		start := time.Now()
+		require.False(t, backend.Fatal(receive(t, first.result)))
+		requireBalanced(t, partitions, others)
+		t.Logf("taken over after %v", time.Since(start))
+
+		others = append(others, join(t, d, topic))
+		requireBalanced(t, partitions, others)
+		require.NoError(t, cluster.Node(0).Restart(bounded(t)))
+		others = append(others, join(t, doomed, topic))
+		requireBalanced(t, partitions, others)
+		for _, m := range others {
+			m.leave()
+			require.NoError(t, <-m.result)
+		}
+		for _, c := range claimAll(t, join(t, d, topic), partitions) {
+			assert.Equal(t, numbered(0, 10), c.fetch(t, 10))
+		}
+	})
+
+	t.Run("traffic outlives each node", func(t *testing.T) {
+		streams := startTraffic(t, cluster.URL(), "pack=false", "pack=true")
+		for _, node := range cluster.Nodes() {
+			through(streams, func() { require.NoError(t, node.Kill()) })
+			through(streams, func() { require.NoError(t, node.Restart(bounded(t))) })
+		}
+	})
+
+	// The broker answers for a queue without a leader that it is empty.
+	t.Run("no lag without a leader", func(t *testing.T) {
+		d := connect(t, cluster.URL())
+		topic := newTopic(t, d, 1)
+		store(t, newWriter(t, d, topic), 0, numbered(0, 10))
+		require.NoError(t, cluster.Node(0).Kill())
+		require.NoError(t, cluster.Node(1).Kill())
+		adopted := topic
+		adopted.Existing = true
+		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+		defer cancel()
+		lags, err := d.Lag(ctx, adopted, billing)
+		assert.Error(t, err, "got %v", lags)
+		require.NoError(t, cluster.Restart(bounded(t)))
+	})
+}
