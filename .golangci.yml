@@ -42,6 +42,7 @@ linters:
       excludes:
         - G104 # errcheck reports these
         - G115 # wire formats convert between integer sizes throughout
+        - G204 # running servers and consumer processes is part of the job
         - G404 # jitter and seeded tests want math/rand
     nolintlint:
       require-explanation: true

@@ -49,7 +49,7 @@ func (r release) install(ctx context.Context, source string, fetch func(dir stri
 	if installed || err != nil {
 		return dir, err
 	}
-	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil { //nolint:gosec // PostgreSQL may run under another account.
 		return "", fmt.Errorf("set ORDMQ_CACHE_DIR to a writable folder: %w", err)
 	}
 	r.reportf("installing %s from %s into %s (only once)", r.version, source, dir)

@@ -19,6 +19,7 @@ type User struct{ Name, Password string }
 
 func (u User) userinfo() string { return url.UserPassword(u.Name, u.Password).String() }
 
+//nolint:gosec // The passwords are public: the servers hold test data, on loopback.
 var (
 	admin   = User{Name: "ordmq", Password: "ordmq-admin-secret"}
 	limited = User{Name: "limited", Password: "ordmq-limited-secret"}
