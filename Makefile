@@ -1,0 +1,39 @@
+# See docs/testing.md.
+
+SOAK ?= 10m
+GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+
+MODULES := . $(wildcard bench)
+GO_TEST = go test -count=1 -timeout $(TIMEOUT)
+
+.PHONY: test test-all soak lint bin/ordmq suite-race suite-listener suite-bench
+.NOTPARALLEL:
+
+test: export ORDMQ_TEST_SERVERS = 1
+test: export TIMEOUT ?= 20m
+test-all: export ORDMQ_TEST_SERVERS = all
+test-all: export TIMEOUT ?= 60m
+
+# The servers belong to "dev run" and end with it, however it ends.
+test test-all: bin/ordmq
+	bin/ordmq dev run -- $(MAKE) --no-print-directory --keep-going suite-race suite-listener suite-bench
+
+soak: TIMEOUT ?= 60m
+soak:
+	ORDMQ_TEST_SERVERS=1 ORDMQ_SOAK=$(SOAK) $(GO_TEST) -v -run TestSoak ./conformance
+
+lint:
+	for module in $(MODULES); do (cd $$module && go vet ./... && $(GOLANGCI_LINT) run) || exit; done
+
+bin/ordmq:
+	go build -o $@ ./cmd/ordmq
+
+suite-race:
+	$(GO_TEST) -race -skip Listener ./...
+
+# The orderly listener of rocketmq-client-go has data races of its own.
+suite-listener:
+	$(GO_TEST) -run Listener $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir=bench '^func Test\w*Listener' .)))
+
+suite-bench:
+	$(if $(wildcard bench),cd bench && $(GO_TEST) ./...)
