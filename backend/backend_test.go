@@ -1,0 +1,72 @@
+package backend_test
+
+import (
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/orderedmq/orderedmq/backend"
+)
+
+func TestParseURL(t *testing.T) {
+	target, err := backend.ParseURL(" AMQP://us%40er:p%2Fw@a:1,b,[::1]/my%2Fhost?tls=true&n=3\r\n")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"amqp", "us@er", "p/w", "my/host"},
+		[]string{target.Scheme, target.Username, target.Password, target.Path})
+	addresses, err := target.Addresses("9")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"a:1", "b:9", "[::1]:9"}, addresses)
+	assert.False(t, target.TLS.InsecureSkipVerify)
+	assert.Equal(t, 3, target.Params.Int("n", 0, 0, 9))
+	assert.NoError(t, target.Params.Err())
+}
+
+func TestParseURLKeepsABadPasswordOutOfErrors(t *testing.T) {
+	for _, password := range []string{"s3cret/x", "s3cret?x", "s3cret#x", "s3cret%x", "s3cret\x00"} {
+		_, err := backend.ParseURL("amqp://user:" + password + "@host")
+		require.ErrorIs(t, err, backend.ErrConfig)
+		assert.NotContains(t, err.Error(), "s3cret")
+	}
+}
+
+func TestParamsReportEveryMistake(t *testing.T) {
+	target, err := backend.ParseURL("x://h?n=10&d=1ms&b=maybe&twice=1&twice=2&typo=1&mode=Fast")
+	require.NoError(t, err)
+	p := target.Params
+	assert.Equal(t, 5, p.Int("n", 5, 1, 9))
+	assert.Equal(t, time.Minute, p.Duration("d", time.Minute, time.Second))
+	assert.True(t, p.Bool("b", true))
+	assert.Empty(t, p.String("twice", ""))
+	assert.Equal(t, "fast", p.Choice("mode", "safe", "fast"))
+	for _, want := range []string{"from 1 to 9", "at least 1s", "true or false", "given 2 times", `unknown URL parameter "typo"`} {
+		assert.ErrorContains(t, p.Err(), want)
+	}
+}
+
+func TestDialSaysUnreachable(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	require.NoError(t, listener.Close())
+	_, err = backend.Target{}.Dial(t.Context(), listener.Addr().String())
+	assert.ErrorIs(t, err, backend.ErrUnreachable)
+	assert.False(t, backend.Fatal(err))
+}
+
+func TestLeaseEndsAtItsDeadlineForGood(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		lease := backend.NewLease(start.Add(time.Second))
+		lease.Revoke()
+		<-lease.Revoked()
+		assert.True(t, lease.Renew(start.Add(time.Minute)), "a revoked lease lasts through the drain")
+		assert.True(t, lease.Valid())
+		<-lease.Lost()
+		assert.Equal(t, time.Minute, time.Since(start))
+		assert.False(t, lease.Renew(start.Add(time.Hour)))
+		assert.False(t, lease.Valid())
+	})
+}
