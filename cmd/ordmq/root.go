@@ -29,7 +29,7 @@ func newRootCommand() *cobra.Command {
 	flags.StringVar(&g.configFile, "config", "", "a YAML `file` that describes the broker, topics, consumers and store")
 	flags.BoolVar(&g.json, "json", false, "print JSON, for scripts")
 
-	root.AddCommand(newDevCommand(g))
+	root.AddCommand(newConformanceCommand(g), newDevCommand(g))
 	return root
 }
 

@@ -36,6 +36,7 @@ var All = []Scenario{
 	define("dead-letters", "messages given up while owners race", deadLetters, durable, inOrder, once, faithful),
 	define("parking", "a failing key with more behind it than memory holds", parking, durable, inOrder, independent, once, bounded, faithful),
 	define("sequences", "numbered messages that arrive out of order on different queues", sequences, durable, inOrder, once, faithful),
+	define("move", "an outbox moving between brokers and partition counts under traffic", move, durable, inOrder, once),
 	define("churn", "a large load while consumers join and leave", churn, durable, inOrder, serial, clean),
 	define("storm", "consumers that leave as soon as they join", storm, durable, inOrder, serial, clean),
 	define("handlers", "errors, panics, hangs, discards, a filter and a hot key", handlers, durable, inOrder, serial, clean),
