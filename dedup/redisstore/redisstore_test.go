@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
@@ -17,6 +18,11 @@ import (
 	"github.com/orderedmq/orderedmq/dedup/redisstore"
 	"github.com/orderedmq/orderedmq/dedup/storetest"
 	"github.com/orderedmq/orderedmq/ordered/ledger"
+)
+
+const (
+	patience = time.Minute
+	poll     = 10 * time.Millisecond
 )
 
 func TestMain(m *testing.M) {

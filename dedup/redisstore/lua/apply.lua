@@ -26,7 +26,7 @@ if counter then
 else
   local marker = stamp()
   for i = 1, n do
-    if not redis.call('SET', KEYS[i], marker, 'NX') then
+    if redis.call('SETNX', KEYS[i], marker) == 0 then
       unmark(i - 1)
       return 0
     end
