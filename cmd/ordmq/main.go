@@ -24,7 +24,8 @@ const (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // A second Ctrl-C ends the process at once.
+	signal.Ignore(syscall.SIGPIPE) // A closed pipe is an error like any other, so that progress is committed.
+	context.AfterFunc(ctx, stop)   // A second Ctrl-C ends the process at once.
 	os.Exit(execute(ctx, newRootCommand()))
 }
 
@@ -41,7 +42,7 @@ func execute(ctx context.Context, root *cobra.Command) int {
 	if err == nil {
 		return 0
 	}
-	root.PrintErrln("ordmq:", err)
+	printError(root, err)
 	switch _, misused := errors.AsType[usageError](err); {
 	case misused || !started:
 		root.PrintErrf("Run '%s --help' for usage.\n", cmd.CommandPath())
@@ -56,3 +57,5 @@ func execute(ctx context.Context, root *cobra.Command) int {
 type usageError struct{ error }
 
 func usageErrorf(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func printError(cmd *cobra.Command, err error) { cmd.PrintErrln("ordmq:", printableLines(err.Error())) }

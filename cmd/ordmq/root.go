@@ -1,8 +1,6 @@
 package main
 
 import (
-	"cmp"
-	"os"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
@@ -17,8 +15,11 @@ type globals struct {
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "ordmq",
-		Short:         "Send, read and inspect ordered messages on RabbitMQ, RocketMQ and Kafka",
+		Use:   "ordmq",
+		Short: "Send, read and inspect ordered messages on RabbitMQ, RocketMQ and Kafka",
+		Example: `  export ORDMQ_URL=kafka://localhost:9092
+  echo '{"key":"order-1","body":"paid"}' | ordmq produce orders --groups billing
+  ordmq consume orders --group billing --count 1`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -29,17 +30,9 @@ func newRootCommand() *cobra.Command {
 	flags.StringVar(&g.configFile, "config", "", "a YAML `file` that describes the broker, topics, consumers and store")
 	flags.BoolVar(&g.json, "json", false, "print JSON, for scripts")
 
-	root.AddCommand(newConformanceCommand(g), newDevCommand(g))
+	root.AddCommand(newProduceCommand(g), newConsumeCommand(g), newLagCommand(g), newKeysCommand(g), newDeadCommand(g),
+		newConformanceCommand(g), newDevCommand(g))
 	return root
-}
-
-// brokerURL returns the broker that the flags and the environment name.
-func (g *globals) brokerURL() (string, error) {
-	url := cmp.Or(g.url, os.Getenv("ORDMQ_URL"))
-	if url == "" {
-		return "", usageErrorf("no broker: give --url or --config, or set ORDMQ_URL")
-	}
-	return url, nil
 }
 
 func version() string {

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/orderedmq/orderedmq/dedup"
+	"github.com/orderedmq/orderedmq/dedup/sqlstore"
+	"github.com/orderedmq/orderedmq/internal/storeurl"
+	"github.com/orderedmq/orderedmq/ordered"
+	"github.com/orderedmq/orderedmq/ordered/admin"
+)
+
+// billing is a running consumer on SQLite that declines every message until it is mended.
+type billing struct {
+	*ordered.Consumer
+	mended atomic.Bool
+	config string // the flag that names a file which describes it
+	admin  string // the flag that names its admin handler
+}
+
+func newBilling(s *shell, cfg ordered.ConsumerConfig) *billing {
+	s.Helper()
+	dir := s.TempDir()
+	url := "sqlite:" + filepath.Join(dir, "shop.db")
+	store, err := storeurl.Open(s.Context(), url, storeurl.Options{SQL: sqlstore.Config{TablePrefix: "shop_"}})
+	require.NoError(s, err)
+	s.Cleanup(func() { assert.NoError(s, store.Close()) })
+
+	b := &billing{}
+	b.Consumer, _ = s.consume(cfg, dedup.Once(store.SQL, func(context.Context, sqlstore.Tx, *ordered.Delivery) error {
+		if b.mended.Load() {
+			return nil
+		}
+		return ordered.Permanent(errDeclined)
+	}))
+	server := httptest.NewServer(admin.Handler(admin.Config{Actions: true}, b.Consumer))
+	s.Cleanup(server.Close)
+
+	file := filepath.Join(dir, "ordmq.yaml")
+	require.NoError(s, os.WriteFile(file, fmt.Appendf(nil,
+		"store: {url: %q, sql: {table_prefix: shop_}}\ntopics: {%s: }\nconsumers: {%s: {topic: %[2]s}}", url, s.topic, s.group), 0o600))
+	b.config, b.admin = "--config="+file, "--admin="+server.URL
+	return b
+}
+
+func TestStuckKeyIsFoundUnderstoodAndReleased(t *testing.T) {
+	for _, through := range []string{"store", "admin"} {
+		t.Run(through, func(t *testing.T) {
+			t.Parallel()
+			s := newShell(t, "mem://")
+			b := newBilling(s, ordered.ConsumerConfig{Parking: ordered.ParkingOn})
+			source := map[string]string{"store": b.config, "admin": b.admin}[through]
+			const key = `"k\xff\a"`
+			for id := range 3 {
+				s.ok(fmt.Sprintf(`{"key_base64":"a/8H","id":"m%d","body":"cents"}`, id), "produce TOPIC")
+			}
+			awaitStuckOn := func(id string, backlog int64) {
+				s.await("the key to be parked on "+id, func() bool {
+					keys := decodeLines[admin.StuckKey](s, s.ok("", "keys list TOPIC --json", source))
+					return len(keys) == 1 && keys[0].Parked && keys[0].Held && keys[0].ID == id && keys[0].Backlog == backlog
+				})
+			}
+			awaitStuckOn("m0", 3)
+
+			assert.Regexp(t, `\n"k\\xff\\a" +held +\d+s +\d +3 +"permanent: card \\x1b\[2Jdeclined"\n$`, s.ok("", "keys list TOPIC", source))
+			shown := s.ok("", "keys show TOPIC", key, source)
+			assert.Contains(t, shown, "Message id:  m0\n")
+			assert.Equal(t, through == "store", strings.Contains(shown, `"body":"cents"`))
+			assert.Regexp(t, `total +\d +1 +3\n$`, s.ok("", "lag TOPIC", b.config))
+			assert.Contains(t, s.run("", "keys skip TOPIC other", source).stderr, `key "other" is not stuck`)
+
+			s.ok("", "keys skip TOPIC --id m0", key, source)
+			awaitStuckOn("m1", 2)
+			assert.Contains(t, s.run("", "keys skip TOPIC --id m0", key, source).stderr, "skipped nothing")
+
+			b.mended.Store(true)
+			s.ok("", "keys retry TOPIC", key, source)
+			s.await("the key to drain", func() bool { return b.Stats().Applied == 2 && s.ok("", "keys list TOPIC", source) == "" })
+			assert.EqualValues(t, 1, b.Stats().Skipped)
+		})
+	}
+}
+
+func TestGapsAreSkippedAndKeysAdopted(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, "mem://")
+	b := newBilling(s, ordered.ConsumerConfig{Sequenced: true, Parking: ordered.ParkingOn})
+	b.mended.Store(true)
+	s.ok(`{"key":"gap","seq":2}`+"\n"+`{"key":"old","seq":41}`, "produce TOPIC")
+	s.await("two gaps", func() bool {
+		return strings.Count(s.ok("", "keys list TOPIC", b.config), "message 1 has not arrived") == 2
+	})
+
+	assert.Contains(t, s.run("", "keys retry TOPIC gap", b.config).stderr, "nothing to retry")
+	s.ok("", "keys skip TOPIC gap", b.config)
+	s.ok("", "keys adopt TOPIC old 40", b.config)
+	s.await("both keys to go on", func() bool { return b.Stats().Applied == 2 })
+}

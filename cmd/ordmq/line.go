@@ -1,0 +1,149 @@
+package main
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/orderedmq/orderedmq/ordered"
+)
+
+// line is a message in JSON Lines. A JSON string cannot hold what is not UTF-8,
+// so each field of text has a twin in base64. B is the form of the body: a
+// string on the way out, and any JSON value on the way in.
+type line[B json.RawMessage | *string] struct {
+	Key           string            `json:"key,omitempty"`
+	KeyBase64     []byte            `json:"key_base64,omitempty"`
+	ID            string            `json:"id,omitempty"`
+	IDBase64      []byte            `json:"id_base64,omitempty"`
+	Tag           string            `json:"tag,omitempty"`
+	TagBase64     []byte            `json:"tag_base64,omitempty"`
+	Seq           uint64            `json:"seq,omitempty"`
+	Headers       map[string]string `json:"headers,omitempty"`
+	HeadersBase64 map[string][]byte `json:"headers_base64,omitempty"` // names are in base64 too
+	Body          B                 `json:"body,omitempty"`
+	BodyBase64    []byte            `json:"body_base64,omitempty"`
+	Time          time.Time         `json:"time,omitzero"`
+
+	// These describe a delivery, and are ignored on the way in.
+	Partition *int `json:"partition,omitempty"`
+	Attempt   int  `json:"attempt,omitempty"`
+}
+
+func newLine(m *ordered.Message) line[*string] {
+	l := line[*string]{Seq: m.Seq, Time: m.Time.UTC()}
+	l.Key, l.KeyBase64 = textOrBytes(m.Key)
+	l.ID, l.IDBase64 = textOrBytes(m.ID)
+	l.Tag, l.TagBase64 = textOrBytes(m.Tag)
+	if !utf8.Valid(m.Body) {
+		l.BodyBase64 = m.Body
+	} else if m.Body != nil {
+		l.Body = new(string(m.Body))
+	}
+	if len(m.Headers) > 0 {
+		l.Headers, l.HeadersBase64 = map[string]string{}, map[string][]byte{}
+	}
+	for name, value := range m.Headers {
+		if utf8.ValidString(name) && utf8.ValidString(value) {
+			l.Headers[name] = value
+		} else {
+			l.HeadersBase64[base64.StdEncoding.EncodeToString([]byte(name))] = []byte(value)
+		}
+	}
+	return l
+}
+
+func textOrBytes(s string) (string, []byte) {
+	if utf8.ValidString(s) {
+		return s, nil
+	}
+	return "", []byte(s)
+}
+
+// parseLine reads one JSON object. The message shares no memory with data.
+func parseLine(data []byte) (ordered.Message, error) {
+	if !utf8.Valid(data) { // The decoder would replace the bytes silently.
+		return ordered.Message{}, errors.New("not UTF-8; save the file as UTF-8, and give a binary body as body_base64")
+	}
+	var l line[json.RawMessage]
+	dec := json.NewDecoder(bytes.NewReader(data))
+	dec.DisallowUnknownFields()
+	if err := dec.Decode(&l); err != nil {
+		return ordered.Message{}, explainJSON(err)
+	}
+	if len(bytes.TrimSpace(data[dec.InputOffset():])) > 0 {
+		return ordered.Message{}, errors.New("text follows the JSON object; " + oneObjectPerLine)
+	}
+	return lineMessage(&l)
+}
+
+func lineMessage(l *line[json.RawMessage]) (ordered.Message, error) {
+	var errs []error
+	either := func(field, text string, binary []byte) string {
+		if text != "" && binary != nil {
+			errs = append(errs, fmt.Errorf("both %[1]s and %[1]s_base64 are given", field))
+		}
+		return text + string(binary)
+	}
+	m := ordered.Message{
+		Key: either("key", l.Key, l.KeyBase64), ID: either("id", l.ID, l.IDBase64), Tag: either("tag", l.Tag, l.TagBase64),
+		Seq: l.Seq, Headers: l.Headers, Body: l.Body, Time: l.Time,
+	}
+	if m.Key == "" {
+		errs = append(errs, errors.New(`"key" is missing or empty`))
+	}
+	switch {
+	case l.Body == nil:
+		m.Body = l.BodyBase64
+	case l.BodyBase64 != nil:
+		errs = append(errs, errors.New("both body and body_base64 are given"))
+	case l.Body[0] == '"':
+		var text string
+		errs = append(errs, json.Unmarshal(l.Body, &text))
+		m.Body = []byte(text)
+	}
+	for encoded, value := range l.HeadersBase64 {
+		name, err := base64.StdEncoding.DecodeString(encoded)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("a name in headers_base64: %w", err))
+		}
+		if m.Headers == nil {
+			m.Headers = map[string]string{}
+		}
+		m.Headers[string(name)] = string(value)
+	}
+	return m, errors.Join(errs...)
+}
+
+const oneObjectPerLine = `want one JSON object on each line, such as {"key":"order-1","body":"paid"}`
+
+// explainJSON puts a decoder's error in terms of the input rather than of Go.
+func explainJSON(err error) error {
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if wrong.Field == "" {
+			return fmt.Errorf("found a JSON %s; %s", wrong.Value, oneObjectPerLine)
+		}
+		want := map[reflect.Kind]string{
+			reflect.String: "a string in quotes", reflect.Slice: "a base64 string", reflect.Map: "an object of strings",
+			reflect.Uint64: "a whole number from 1", reflect.Int: "a whole number",
+		}[wrong.Type.Kind()]
+		return fmt.Errorf("%q holds a JSON %s, want %s", wrong.Field, wrong.Value, want)
+	}
+	if wrong, ok := errors.AsType[*time.ParseError](err); ok {
+		return fmt.Errorf(`"time" is %q, want a time such as "2026-01-02T15:04:05Z"`, wrong.Value)
+	}
+	if _, ok := errors.AsType[*json.SyntaxError](err); ok || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("%w; %s", err, oneObjectPerLine)
+	}
+	if field, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
+		return fmt.Errorf("unknown field %s; known are key, body, body_base64, id, tag, seq, headers and time", field)
+	}
+	return err
+}

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"bytes"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/orderedmq/orderedmq/ordered"
+)
+
+func TestBodyForms(t *testing.T) {
+	for field, want := range map[string][]byte{
+		``:                             nil,
+		`,"body":""`:                   {},
+		`,"body":"a\n\u00e9"`:          []byte("a\né"),
+		`,"body": {"n": 1.50, "a":[]}`: []byte(`{"n": 1.50, "a":[]}`),
+		`,"body":12345678901234567890`: []byte("12345678901234567890"),
+		`,"body":null`:                 []byte("null"),
+		`,"body_base64":"/wA="`:        {0xff, 0},
+	} {
+		m, err := parseLine([]byte(`{"key":"k"` + field + `}`))
+		require.NoError(t, err, field)
+		assert.Equal(t, want, m.Body, field)
+	}
+}
+
+func TestBadLinesNameTheirCause(t *testing.T) {
+	for text, want := range map[string]string{
+		`{`:                               "want one JSON object on each line",
+		`key,body`:                        "want one JSON object on each line",
+		`[{"key":"k"}]`:                   "found a JSON array",
+		`{"key":"a"}{"key":"b"}`:          "text follows",
+		`{"body":"b"}`:                    `"key" is missing`,
+		`{"key":7}`:                       `"key" holds a JSON number, want a string in quotes`,
+		`{"key":"k","seq":-1}`:            "want a whole number from 1",
+		`{"key":"k","bdy":1}`:             `unknown field "bdy"`,
+		`{"key":"k","time":"today"}`:      `"time" is "today"`,
+		`{"key":"k","body_base64":"*"}`:   "base64",
+		`{"key":"k","key_base64":"aw=="}`: "both key and key_base64",
+		`{"key":"k","body":"","body_base64":"aw=="}`: "both body and body_base64",
+		"{\"key\":\"caf\xe9\"}":                      "not UTF-8",
+	} {
+		_, err := parseLine([]byte(text))
+		assert.ErrorContains(t, err, want, text)
+	}
+}
+
+func FuzzLinesCarryAnyMessageAsPlainText(f *testing.F) {
+	f.Add("k", "", []byte("<é>"))
+	f.Add("\xff", "\x00\xfe", []byte{0x80})
+	f.Add("\x1b[2J\u009b\x7f", "\u202e\U000e0001", []byte("\\\u0085\r\n"))
+	f.Fuzz(func(t *testing.T, key, text string, body []byte) {
+		sent := ordered.Message{
+			Key: "k" + key, ID: text, Tag: text, Seq: 1<<64 - 1, Body: body,
+			Headers: map[string]string{"a": text, "b" + key: ""}, Time: time.UnixMilli(1001).UTC(),
+		}
+		var out bytes.Buffer
+		require.NoError(t, printJSON(&out, newLine(&sent)))
+		got, err := parseLine(out.Bytes())
+		require.NoError(t, err)
+		assert.Equal(t, sent, got)
+
+		shown := strings.TrimSuffix(out.String(), "\n") + printable(key)
+		assert.False(t, strings.ContainsFunc(shown, func(r rune) bool { return !strconv.IsGraphic(r) }), "%q", shown)
+		assert.Equal(t, key, unquoted(printable(key)))
+	})
+}
