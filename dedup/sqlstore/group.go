@@ -34,6 +34,7 @@ var (
 // caller's goroutine when its turn comes, so a panic goes where it belongs.
 type grouper struct {
 	store *Store
+	width int // the most lanes
 
 	mu      sync.Mutex // guards the rest
 	waiting []*member
@@ -102,7 +103,7 @@ func (g *grouper) limitLocked(now time.Time) int {
 	if now.Before(g.singleUntil) {
 		return 1
 	}
-	return min(maxLanes, g.store.effects.Size())
+	return g.width
 }
 
 func (g *grouper) lane() {

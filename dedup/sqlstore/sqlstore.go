@@ -112,7 +112,7 @@ func open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 		s.reads = d.Pool(1, sqldb.Bookkeeping)
 	}
 	if config.GroupCommit {
-		s.groups = &grouper{store: s}
+		s.groups = &grouper{store: s, width: min(maxLanes, s.effects.Size())}
 	}
 	return s, s.writes.Ensure(ctx, schema, !config.ExistingTables)
 }

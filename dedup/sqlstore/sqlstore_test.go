@@ -3,7 +3,9 @@ package sqlstore_test
 import (
 	"context"
 	"database/sql"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -17,6 +19,11 @@ import (
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const (
+	patience = time.Minute
+	poll     = 10 * time.Millisecond
+)
 
 var (
 	scope   = ledger.Scope{Group: "billing", Topic: "orders"}
@@ -82,6 +89,22 @@ func (f fixture) apply(key, id string, more func(context.Context, sqlstore.Tx) e
 		return ledger.Early, err
 	}
 	return outcomes[0].State, nil
+}
+
+func (f fixture) mustApply(want ledger.State, key, id string) {
+	f.t.Helper()
+	state, err := f.apply(key, id, nil)
+	require.NoError(f.t, err)
+	require.Equal(f.t, want, state)
+}
+
+// together runs n calls at once, and waits for them.
+func together(n int, call func(i int)) {
+	var calls sync.WaitGroup
+	for i := range n {
+		calls.Go(func() { call(i) })
+	}
+	calls.Wait()
 }
 
 // eachMode runs test on each database, without and with group commit.
