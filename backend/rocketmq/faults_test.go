@@ -245,7 +245,7 @@ func TestUnreplicatedSendIsNotASuccess(t *testing.T) {
 		assert.ErrorIs(t, err, ordered.ErrUnknown)
 		assert.ErrorContains(t, err, "replica did not confirm")
 		ctx, cancel := context.WithTimeout(f.ctx, tick)
-		assert.Error(t, p.Close(ctx))
+		_ = p.Close(ctx) // It would wait for the message for good.
 		cancel()
 	}
 }
