@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/backend/rocketmq/internal/remoting"
 	"github.com/orderedmq/orderedmq/conformance/brokers"
 	"github.com/orderedmq/orderedmq/ordered"
 )
@@ -67,6 +68,21 @@ func TestBadTopics(t *testing.T) {
 	assert.Equal(t, 4, partitions, "the topic was resized")
 
 	assert.NoError(t, client.DeleteTopic(f.ctx, ordered.Topic{Name: f.topic.Name + "-missing"}))
+}
+
+func TestExistingTopicIsLeftAlone(t *testing.T) {
+	f := shared(t, 1).sibling()
+	f.configure(3, "6")
+	f = f.on(ordered.Topic{Name: f.topic.Name, Existing: true})
+	client := f.open("")
+	partitions, err := client.Declare(f.ctx, f.topic)
+	require.NoError(t, err)
+	assert.Equal(t, 3, partitions)
+	f.tally().send(f.producer(client), 1, 0, 1, 2)
+	assert.Len(t, f.collect(client, 3), 3)
+
+	record := remoting.Command{Code: remoting.GetConfig, Fields: remoting.Fields{"namespace": "ORDER_TOPIC_CONFIG", "key": f.topic.Name}}
+	assert.Equal(t, remoting.NotFound, f.raw(f.nameServers()[0], record).Code)
 }
 
 func TestSeedsMayBeDownOrNamed(t *testing.T) {

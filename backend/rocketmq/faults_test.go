@@ -127,11 +127,9 @@ func TestRestarts(t *testing.T) {
 	y.awaitOwners(map[string]int{"a": 2, "b": 2})
 
 	t.Log("the broker dies, and its locks and last commits with it; a replica is no substitute")
-	stop()
 	replica := f.registerReplica(server)
 	require.NoError(t, server.Node(0).Kill())
 	require.Eventually(t, func() bool { return !a.Ready() && !b.Ready() }, patience, tick)
-	stop = y.flow(p, 0, 1, 2, 3)
 	require.NoError(t, server.Node(0).Restart(f.ctx))
 	y.awaitOwners(map[string]int{"a": 2, "b": 2})
 	require.NoError(t, replica.SetDeadline(time.Now().Add(tick)))
@@ -157,6 +155,21 @@ func TestRestarts(t *testing.T) {
 	client := f.open("")
 	require.Eventually(t, func() bool { return client.DeleteTopic(f.ctx, f.topic) == nil }, patience, tick)
 	assert.ErrorIs(t, p.Send(f.ctx, ordered.Message{Key: "0"}), backend.ErrTopicRecreated)
+}
+
+func TestListenerRidesOutARestart(t *testing.T) {
+	brokers.Extended(t)
+	server := brokers.Private(t, brokers.RocketMQ, brokers.Options{})
+	f := newFixture(t, server.URL(), 2)
+	y := f.tally()
+	stop := y.flow(f.producer(f.open("")), 0, 1)
+	f.consume(f.open(listener), y.handler("a"))
+	y.awaitOwners(map[string]int{"a": 2})
+	require.NoError(t, server.Node(0).Kill())
+	require.NoError(t, server.Node(0).Restart(f.ctx))
+	y.awaitOwners(map[string]int{"a": 2})
+	stop()
+	y.awaitAll()
 }
 
 // registerReplica tells the name server that the broker has a replica at the

@@ -1,10 +1,14 @@
 package rocketmq_test
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -153,6 +157,47 @@ func TestClaimsOutliveACutConnection(t *testing.T) {
 	y.awaitAll()
 	assert.EqualValues(t, 1, calls.Load(), "the running call was cancelled")
 }
+
+// Anybody can free a lock in its holder's name. The client's own listener would
+// go on for 30 s.
+func checkLostLock(t *testing.T, params string) {
+	f := shared(t, 1)
+	f.tally().send(f.producer(f.open("")), 1, 0)
+	var started, cancelled atomic.Int32
+	f.consume(f.open(params), func(ctx context.Context, _ *ordered.Delivery) error {
+		if started.Add(1) > 1 {
+			return nil
+		}
+		<-ctx.Done()
+		cancelled.Add(1)
+		return ctx.Err()
+	})
+	require.Eventually(t, func() bool { return started.Load() == 1 }, patience, tick)
+
+	broker := f.broker()
+	var group struct{ ConsumerIDList []string }
+	reply := f.raw(broker, remoting.Command{Code: remoting.ListMembers, Fields: remoting.Fields{"consumerGroup": f.group}})
+	require.NoError(t, json.Unmarshal(reply.Body, &group))
+	as := func(id string, code remoting.Code) []byte {
+		const request = `{"consumerGroup":%q,"clientId":%q,"mqSet":[{"topic":%q,"brokerName":"broker-1","queueId":0}]}`
+		return f.raw(broker, remoting.Command{Code: code, Body: fmt.Appendf(nil, request, f.group, id, f.topic.Name)}).Body
+	}
+	require.Eventually(t, func() bool {
+		as(group.ConsumerIDList[0], remoting.Unlock)
+		return bytes.Contains(as("other", remoting.Lock), []byte(f.topic.Name))
+	}, patience, tick)
+	require.Eventually(t, func() bool {
+		as("other", remoting.Lock)
+		return cancelled.Load() == 1
+	}, 20*time.Second, tick)
+	assert.EqualValues(t, 1, started.Load(), "a call started without the lock")
+
+	as("other", remoting.Unlock)
+	f.awaitDrained(f.open(""))
+}
+
+func TestLostLock(t *testing.T)         { checkLostLock(t, "") }
+func TestListenerLostLock(t *testing.T) { checkLostLock(t, listener) }
 
 func TestFailedOffsetQueryDoesNotRewind(t *testing.T) {
 	f := shared(t, 1)

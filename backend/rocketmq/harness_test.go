@@ -208,12 +208,15 @@ func (f *fixture) nameServers() []string {
 	return target.Hosts
 }
 
-// admin sends a request to the topic's only broker.
+// admin sends a request to the only broker.
 func (f *fixture) admin(code remoting.Code, fields remoting.Fields) {
 	f.Helper()
-	route := f.raw(f.nameServers()[0], remoting.Command{Code: remoting.GetRoute, Fields: remoting.Fields{"topic": f.topic.Name}})
-	reply := f.raw(masterAddress.FindString(string(route.Body)), remoting.Command{Code: code, Fields: fields})
+	reply := f.raw(f.broker(), remoting.Command{Code: code, Fields: fields})
 	require.Equal(f, remoting.OK, reply.Code, reply.Remark)
+}
+
+func (f *fixture) broker() string {
+	return masterAddress.FindString(string(f.raw(f.nameServers()[0], remoting.Command{Code: remoting.GetCluster}).Body))
 }
 
 var masterAddress = regexp.MustCompile(`\d+\.[\d.]+:\d+`)

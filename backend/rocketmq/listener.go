@@ -44,6 +44,9 @@ type listener struct {
 
 // listen starts the client, and returns once it is in the group.
 func listen(ctx context.Context, m *member) (*listener, error) {
+	if len(m.route.latest.Load().running) == 0 { // A client that fails to start leaves goroutines too.
+		return nil, errBrokerDown(m.route.layout[0].broker)
+	}
 	l := &listener{member: m, named: make(chan struct{}), feeds: map[queue]*feed{}, rounds: make(chan struct{})}
 	var err error
 	l.client, err = client.NewPushConsumer(
@@ -83,16 +86,17 @@ func listen(ctx context.Context, m *member) (*listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start the listener: %w", err)
 	}
-	select {
-	case <-l.named:
-		return l, nil
-	case <-ctx.Done():
-		err = ctx.Err()
-	case <-time.After(requestTimeout):
-		err = fmt.Errorf("the listener has not joined group %s; check that the group exists", m.group)
+	for {
+		select {
+		case <-l.named:
+			return l, nil
+		case <-ctx.Done():
+			l.close()
+			return nil, ctx.Err()
+		case <-time.After(heartbeatEvery):
+			m.conn.log.Warn("rocketmq: the listener has not joined; check that the group exists and may be used", "group", m.group)
+		}
 	}
-	l.close()
-	return nil, err
 }
 
 func (l *listener) close() { _ = l.client.Shutdown() } // It never fails.

@@ -63,8 +63,8 @@ const (
 var errBadRecord = errors.New("the broker sent a malformed record")
 
 // decodeRecord reads the first record of a pull's reply into r, and returns the
-// others. The client's primitive.DecodeMessage allocates some 40 times for each
-// message, checks no bounds, and leaves LZ4 and Zstandard bodies compressed.
+// others. The client's primitive.DecodeMessage would cost more than the rest of the
+// consumer. It also checks no bounds, and leaves LZ4 and Zstandard bodies compressed.
 func decodeRecord(r *backend.Record, b []byte, strings *arena.Strings) (rest []byte, err error) {
 	all := remoting.Reader{Rest: b}
 	in := remoting.Reader{Rest: all.Bytes(all.Int32() - 4)}

@@ -113,7 +113,7 @@ func readCommand(r io.Reader) (*Command, error) {
 		return nil, err
 	}
 	c := &Command{Body: frame[headerSize:]}
-	if kind == jsonHeader { // Brokers use JSON for their own requests.
+	if kind == jsonHeader { // Brokers mostly use JSON, whatever the request did.
 		return c, c.parseJSON(frame[:headerSize])
 	}
 	return c, c.parseBinary(frame[:headerSize])
