@@ -106,7 +106,7 @@ func (c *Client) close(ctx context.Context) error {
 		wg.Go(func() { errs[i] = p.Close(ctx) })
 	}
 	wg.Wait()
-	return errors.Join(append(errs, c.conn.Close(ctx))...)
+	return errors.Join(errors.Join(errs...), c.conn.Close(ctx))
 }
 
 var errClientClosed = fmt.Errorf("ordered: the client is %w", ErrClosed)

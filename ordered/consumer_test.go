@@ -155,11 +155,11 @@ func TestBatchIsolatesTheMessageThatFails(t *testing.T) {
 	bubble(t, exactCommits, func(f *fixture) {
 		f.send(series("a", 1, 7))
 		f.consume(ordered.ConsumerConfig{}, ordered.Batch(3, func(_ context.Context, ds []*ordered.Delivery) error {
-			var call string
+			var call strings.Builder
 			for _, d := range ds {
-				call += d.ID
+				call.WriteString(d.ID)
 			}
-			if f.note(call); strings.Contains(call, "a2") {
+			if f.note(call.String()); strings.Contains(call.String(), "a2") {
 				return ordered.Discard(errBoom)
 			}
 			return nil

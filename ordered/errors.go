@@ -42,9 +42,9 @@ var (
 	// ErrDrainIncomplete means that a consumer stopped before it could record
 	// all its progress, so some settled messages will be delivered again.
 	ErrDrainIncomplete = errors.New("ordered: drain cut short")
-	// ErrPostponed, wrapped in a handler's error, says that the message is not
-	// to blame, as when a store is down. It is tried again soon, and the call
-	// does not count as an attempt.
+	// ErrPostponed in a handler's error says that the message is not to blame,
+	// as when a store is down. It is tried again soon, and the call does not
+	// count as an attempt.
 	ErrPostponed = errors.New("postponed")
 )
 

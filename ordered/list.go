@@ -4,7 +4,7 @@ package ordered
 // costs no allocation of its own for each message.
 type links[T any] struct{ prev, next *T }
 
-func (l *links[T]) link() *links[T] { return l }
+func (l *links[T]) link() *links[T] { return l } //nolint:unused // list calls it through its type parameter.
 
 // list is a doubly linked list. Its zero value is empty.
 type list[T any, P interface {

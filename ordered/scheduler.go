@@ -187,7 +187,8 @@ func (s *scheduler) take(t *turn) bool {
 func (s *scheduler) advance(sh *share, t *turn) (started bool) {
 	for !started && sh.cursor != nil && sh.cursor.pos < sh.limit {
 		sl := sh.cursor
-		sh.cursor, sl.passed = sl.next, true
+		sh.cursor = sl.next
+		s.pass(sl)
 		if sl.lane == nil {
 			// Not settled on arrival, or a drain would have to catch up with it.
 			if sl.d.filtered {

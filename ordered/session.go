@@ -91,7 +91,7 @@ func (s *session) run() error {
 	if s.deadLetter.Name != "" {
 		if s.dead = s.openDeadLetters(); s.dead != nil {
 			// What it still holds belongs to messages that stay uncommitted.
-			defer s.dead.Close(s.work) //nolint:errcheck // See above.
+			defer s.dead.Close(s.work)
 		}
 	}
 

@@ -34,6 +34,7 @@ type share struct {
 	held, bytes int
 	// cursor is the oldest slot that has not yet been offered to a worker.
 	cursor *slot
+	unseen int  // slots that it has not passed
 	listed bool // in scheduler.fresh
 	// limit is the position below which messages may start.
 	limit   int64
@@ -49,8 +50,8 @@ type share struct {
 	aged         *slot
 	arrivedBytes int
 
-	starved bool   // the fetcher waits for room
-	room    signal // poked when a starved share may fetch
+	starved bool   // in window.starved
+	room    signal // poked when the share may be able to fetch again
 	dirty   signal // poked when there is something to commit
 	hurry   signal // poked when the broker waits for that commit
 	quiet   signal // poked when a share that is not open has nothing running
@@ -84,10 +85,15 @@ type window struct {
 	free        *slot // linked by behind
 }
 
+// readAhead is about how many messages wait for a worker. The rest of the window
+// is for those that wait for their key: filling it with more would only push the
+// working set out of the processor's cache.
+const readAhead = 2048
+
 func newWindow(limit, byteLimit, partitions int) window {
 	return window{
 		limit: limit, byteLimit: byteLimit,
-		chunk: min(max(limit/4/partitions, 1), 4096), chunkBytes: max(byteLimit/4/partitions, 1),
+		chunk: max(min(limit/4/partitions, max(readAhead/partitions, 64)), 1), chunkBytes: max(byteLimit/4/partitions, 1),
 	}
 }
 
@@ -97,6 +103,9 @@ func (w *window) belowFloor(sh *share) bool { return sh.held < w.chunk && sh.byt
 
 // mayFetch reports whether sh may fetch a chunk. If not, sh.room will be poked.
 func (w *window) mayFetch(sh *share) bool {
+	if sh.unseen >= w.chunk {
+		return false
+	}
 	if w.hasRoom() || w.belowFloor(sh) {
 		return true
 	}
@@ -128,10 +137,22 @@ func (w *window) insert(sh *share, d *Delivery, r *backend.Record, now time.Time
 	if sh.aged == nil {
 		sh.aged = sl
 	}
+	sh.unseen++
 	sh.arrivedBytes += size + deliveryBytes
 	sh.held, sh.bytes = sh.held+1, sh.bytes+size
 	w.held, w.bytes = w.held+1, w.bytes+size
 	return sl
+}
+
+// pass notes that sl no longer waits for the cursor.
+func (w *window) pass(sl *slot) {
+	if sl.passed {
+		return
+	}
+	sl.passed = true
+	if sl.share.unseen--; sl.share.unseen == w.chunk-1 {
+		sl.share.room.poke()
+	}
 }
 
 // deliveryBytes is about what a message takes besides its content.
@@ -165,6 +186,7 @@ func (w *window) settle(sl *slot) {
 
 func (w *window) remove(sl *slot) {
 	sh := sl.share
+	w.pass(sl)
 	if sh.cursor == sl {
 		sh.cursor = sl.next
 	}
