@@ -44,7 +44,7 @@ func brokerURL(t *testing.T, kind brokers.Kind, params ...string) string {
 // runAll runs the suite, and fails if it left out anything it was not told to.
 func runAll(t *testing.T, config conformance.Config, mayOmit ...string) {
 	t.Helper()
-	config.Log = logFile(t)
+	config.Log = artifact(t, "clients.log")
 	for _, s := range conformance.Run(t, config).Scenarios {
 		if len(s.NotTested) > 0 {
 			assert.Contains(t, mayOmit, s.Name, "not tested: %v", s.NotTested)
@@ -52,10 +52,10 @@ func runAll(t *testing.T, config conformance.Config, mayOmit ...string) {
 	}
 }
 
-// logFile returns a file for the clients' logs, which go test -artifacts keeps.
-func logFile(t *testing.T) io.Writer {
+// artifact returns a file that go test -artifacts keeps.
+func artifact(t *testing.T, name string) io.Writer {
 	t.Helper()
-	f, err := os.Create(filepath.Join(t.ArtifactDir(), "clients.log"))
+	f, err := os.Create(filepath.Join(t.ArtifactDir(), name))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, f.Close()) })
 	return f
@@ -91,9 +91,11 @@ func TestRocketMQListener(t *testing.T) {
 	if raceDetector {
 		t.Skip("the client's orderly listener has data races of its own")
 	}
-	// The listener takes no dialer.
-	runAll(t, conformance.Config{URL: brokerURL(t, brokers.RocketMQ, "consume=listener"), Store: brokers.URL(t, brokers.Postgres)},
-		"broker-restart", "network", "partition")
+	// The listener takes no dialer, and only one topic for a group.
+	runAll(t, conformance.Config{
+		URL: brokerURL(t, brokers.RocketMQ, "consume=listener"), MoveTo: []string{brokerURL(t, brokers.Kafka)},
+		Store: brokers.URL(t, brokers.Postgres),
+	}, "broker-restart", "network", "partition")
 }
 
 func TestEachBrokerOnRedis(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,8 +15,8 @@ import (
 	"github.com/orderedmq/orderedmq/backend"
 )
 
-// A flaw is a mistake that real drivers have made. Its URL is flawed://NAME, and
-// the in-memory driver does the rest. Each function may be nil.
+// A flaw is a mistake that real drivers have made. It is added to a sound
+// driver by the URL that withFlaw returns. Each function may be nil.
 type flaw struct {
 	// The first three return what replaces a method for one writer or claim.
 	writer func(inner backend.Writer, partitions int) appendFunc
@@ -162,19 +163,60 @@ var flaws = map[string]flaw{
 			return c.Cursor.Commit(ctx, through, slices.DeleteFunc(slices.Clone(except), func(pos int64) bool { return pos > through }))
 		}
 	}},
+	// The owner goes on for a while after the broker has replaced it.
+	"lease-too-long": {member: func(m *backend.Member) {
+		own := m.Own
+		m.Own = func(c backend.Claim) {
+			sound := c.Lease
+			c.Lease = backend.NewLease(time.Now().Add(time.Hour))
+			defer c.Lease.Lose()
+			go func() {
+				select {
+				case <-sound.Revoked():
+					c.Lease.Revoke()
+				case <-sound.Lost():
+				}
+				<-sound.Lost()
+				time.AfterFunc(10*time.Second, c.Lease.Lose)
+			}()
+			own(c)
+		}
+	}},
+	// It reads all that it can get, whatever the engine asks for.
+	"unbounded-read-ahead": {fetch: func(c backend.Claim) fetchFunc {
+		var ahead []backend.Record
+		return func(ctx context.Context, dst []backend.Record, _ int) (int, error) {
+			for more := len(ahead) == 0; more; {
+				n, err := c.Cursor.Fetch(ctx, dst, math.MaxInt32)
+				if err != nil {
+					return 0, err
+				}
+				ahead = append(ahead, dst[:n]...)
+				newest, _ := c.Cursor.Newest(ctx)
+				more = len(ahead) == 0 || newest > ahead[len(ahead)-1].Pos
+			}
+			dst[0], ahead = ahead[0], ahead[1:]
+			return 1, nil
+		}
+	}},
 	// Each consumer takes every partition for its own.
 	"two-owners": {member: func(m *backend.Member) { m.Group += fmt.Sprint(members.Add(1)) }},
 }
 
 var members atomic.Int64
 
+func withFlaw(url, flaw string) string {
+	scheme, rest, _ := strings.Cut(url, "://")
+	return withParams("flawed://"+rest, "scheme="+scheme, "flaw="+flaw)
+}
+
 func init() {
 	backend.Register("flawed", func(ctx context.Context, t backend.Target) (backend.Conn, error) {
-		f, known := flaws[t.Hosts[0]]
+		f, known := flaws[t.Params.String("flaw", "")]
 		if !known {
 			return nil, errors.New("no such flaw")
 		}
-		t.Scheme = "mem"
+		t.Scheme = t.Params.String("scheme", "")
 		conn, err := backend.Open(ctx, t)
 		return flawedConn{conn, f}, err
 	})

@@ -2,7 +2,6 @@ package conformance_test
 
 import (
 	"cmp"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/orderedmq/orderedmq/conformance"
+	"github.com/orderedmq/orderedmq/conformance/brokers"
 )
 
 func TestFlawsAreCaught(t *testing.T) {
@@ -38,29 +38,47 @@ func TestFlawsAreCaught(t *testing.T) {
 	for _, tt := range tests {
 		wg.Go(func() {
 			t.Run(tt.driver+tt.store, func(t *testing.T) {
-				report, err := conformance.Check(t.Context(), conformance.Config{
-					URL: "flawed://" + cmp.Or(tt.driver, "none"), Store: "flawed://" + cmp.Or(tt.store, "none"),
-					Scenarios: []string{tt.scenario}, Profile: conformance.Smoke, Seed: 1, InProcess: true, Patience: 8 * time.Second,
+				assertCaught(t, tt.want, conformance.Config{
+					URL: withFlaw("mem://", cmp.Or(tt.driver, "none")), Store: "flawed://" + cmp.Or(tt.store, "none"),
+					Scenarios: []string{tt.scenario}, Profile: conformance.Smoke, InProcess: true, Patience: 10 * time.Second,
 				})
-				require.NoError(t, err)
-				var table strings.Builder
-				require.NoError(t, report.WriteTable(&table))
-				var found []string
-				for _, f := range report.Scenarios[0].Findings {
-					found = append(found, string(f.Guarantee)+": "+f.Name)
-					assert.Less(t, len(f.History), 30, "the history is shrunk")
-				}
-				assert.Contains(t, found, tt.want, table.String())
-				assert.False(t, report.Passed())
 			})
 		})
 	}
 }
 
+// These take a network, or a process that can be measured.
+func TestFlawsAreCaughtOnARealBroker(t *testing.T) {
+	for _, tt := range []struct{ driver, scenario, want string }{
+		{"lease-too-long", "partition", "serial: two owners"},
+		{"unbounded-read-ahead", "backlog", "bounded: limit exceeded"},
+	} {
+		t.Run(tt.driver, func(t *testing.T) {
+			t.Parallel()
+			assertCaught(t, tt.want, conformance.Config{URL: withFlaw(brokerURL(t, brokers.Kafka), tt.driver), Scenarios: []string{tt.scenario}})
+		})
+	}
+}
+
+func assertCaught(t *testing.T, want string, config conformance.Config) {
+	t.Helper()
+	config.Seed = 1
+	report, err := conformance.Check(t.Context(), config)
+	require.NoError(t, err)
+	var found []string
+	for _, f := range report.Scenarios[0].Findings {
+		found = append(found, string(f.Guarantee)+": "+f.Name)
+		assert.Less(t, len(f.History), 30, "the history is shrunk")
+	}
+	assert.Contains(t, found, want, report.Scenarios[0].Failure())
+	assert.False(t, report.Passed())
+	require.NoError(t, report.WriteHTML(artifact(t, "report.html")))
+}
+
 // The wrappers themselves must not be what the suite objects to.
 func TestNoFlawIsNotCaught(t *testing.T) {
 	conformance.Run(t, conformance.Config{
-		URL: "flawed://none", Store: "flawed://none", Profile: conformance.Smoke, InProcess: true,
+		URL: withFlaw("mem://", "none"), Store: "flawed://none", Profile: conformance.Smoke, InProcess: true,
 		Scenarios: []string{"poison", "once", "dead-letters"},
 	})
 }
