@@ -159,23 +159,11 @@ func parseKinds(names []string) ([]brokers.Kind, error) {
 
 // forEachKind works on the kinds in parallel, and reports every failure.
 func forEachKind(cmd *cobra.Command, kinds []brokers.Kind, do func(kind brokers.Kind, progress io.Writer) error) error {
-	progress := &serialWriter{w: cmd.ErrOrStderr()}
 	errs := make([]error, len(kinds))
 	var all sync.WaitGroup
 	for i, kind := range kinds {
-		all.Go(func() { errs[i] = do(kind, progress) })
+		all.Go(func() { errs[i] = do(kind, cmd.ErrOrStderr()) })
 	}
 	all.Wait()
 	return errors.Join(errs...)
-}
-
-type serialWriter struct {
-	mu sync.Mutex
-	w  io.Writer
-}
-
-func (s *serialWriter) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.w.Write(p)
 }
