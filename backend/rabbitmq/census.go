@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -9,9 +10,14 @@ import (
 	"github.com/orderedmq/orderedmq/backend"
 )
 
-// censusTimeout is how long a members queue may stay silent before the next
-// one takes its place.
-const censusTimeout = 2 * time.Second
+const (
+	// censusTimeout is how long a members queue may stay silent before the next
+	// one takes its place.
+	censusTimeout    = 2 * time.Second
+	maxMembersQueues = 8
+)
+
+var errNoCensus = errors.New("no members queue answers")
 
 // census counts a group's members, as the consumers of an empty queue.
 //
@@ -33,20 +39,30 @@ type tally struct {
 
 // next waits for the next count. The member is counted until ctx ends.
 func (c *census) next(ctx context.Context) (int, error) {
-	for {
-		if len(c.stops) == 0 {
-			c.attendNext(ctx)
-		}
+	if len(c.stops) == 0 {
+		c.attendNext(ctx)
+	}
+	silence := time.NewTicker(censusTimeout)
+	defer silence.Stop()
+	for cause := errNoCensus; ; {
 		select {
 		case t := <-c.tallies:
-			if t.queue < len(c.stops) {
+			switch {
+			case backend.Fatal(t.err):
+				return 0, t.err
+			case t.err != nil: // The queue is down, or gone with a last consumer that has just left.
+				cause = t.err
+			case t.queue < len(c.stops):
 				for _, stop := range c.stops[t.queue+1:] {
 					stop()
 				}
 				c.stops = c.stops[:t.queue+1]
-				return t.members, t.err
+				return t.members, nil
 			}
-		case <-time.After(censusTimeout):
+		case <-silence.C:
+			if len(c.stops) == maxMembersQueues {
+				return 0, cause
+			}
 			c.attendNext(ctx)
 		case <-ctx.Done():
 			return 0, context.Cause(ctx)
@@ -60,9 +76,8 @@ func (c *census) attendNext(ctx context.Context) {
 	c.stops = append(c.stops, stop)
 	c.link.spawn(func() {
 		for {
-			// It may be down, or gone with a last consumer that has just left.
-			if err := explain(c.attend(ctx, queue)); backend.Fatal(err) {
-				c.report(ctx, tally{queue: queue, err: err})
+			if err := c.attend(ctx, queue); err != nil {
+				c.report(ctx, tally{queue: queue, err: explain(err)})
 			}
 			if sleep(ctx, censusTimeout/4) != nil {
 				return

@@ -22,6 +22,8 @@ const (
 	quorumInfancy = 1500 * time.Millisecond
 	// parallelCalls bounds the requests that one administrative call has out.
 	parallelCalls = 8
+	// usualPartitions is the first guess at a count that nobody has stated.
+	usualPartitions = 8
 )
 
 // Declare implements [backend.Conn].
@@ -135,7 +137,7 @@ func adopt(ctx context.Context, l *link, t topic) (int, error) {
 		}
 	}
 	if missing(err) {
-		return 0, t.invalid("%v; create it, or leave Existing off", err)
+		return 0, t.invalid("part of it does not exist (%v); check the names, or declare it first", err)
 	}
 	return n, err
 }
@@ -144,7 +146,7 @@ func adopt(ctx context.Context, l *link, t topic) (int, error) {
 // or 0. AMQP cannot list or read anything, so it tries each count up to most.
 func storedCount(ctx context.Context, l *link, t topic, most int) (int, error) {
 	for i := range most + 1 {
-		n := cmp.Or(i, t.Partitions) // The likeliest comes first.
+		n := cmp.Or(i, t.Partitions, usualPartitions) // The likeliest comes first.
 		if err := findExchange(ctx, l, t.countMark(n)); !missing(err) {
 			return n, err
 		}

@@ -217,13 +217,15 @@ func (l *link) close(ctx context.Context) {
 type redialer struct {
 	conn    *conn
 	role    string
-	turn    chan struct{} // a mutex that a context can give up on; guards the fields below
+	open    context.Context // ends with close
+	end     context.CancelFunc
+	turn    chan struct{} // a mutex that a context can give up on; guards current
 	current *link
-	closed  bool
 }
 
 func (c *conn) newRedialer(role string) *redialer {
-	return &redialer{conn: c, role: role, turn: make(chan struct{}, 1)}
+	open, end := context.WithCancel(context.Background())
+	return &redialer{conn: c, role: role, open: open, end: end, turn: make(chan struct{}, 1)}
 }
 
 func (r *redialer) get(ctx context.Context) (*link, error) {
@@ -233,7 +235,7 @@ func (r *redialer) get(ctx context.Context) (*link, error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	if r.closed {
+	if r.open.Err() != nil {
 		return nil, errClosed
 	}
 	if r.current != nil {
@@ -242,16 +244,19 @@ func (r *redialer) get(ctx context.Context) (*link, error) {
 		}
 		r.current.close(ctx)
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.open, cancel)()
 	var err error
 	r.current, err = r.conn.dial(ctx, r.role)
 	return r.current, err
 }
 
 func (r *redialer) close(ctx context.Context) {
+	r.end()
 	r.turn <- struct{}{}
 	defer func() { <-r.turn }()
-	if r.current != nil && !r.closed {
+	if r.current != nil {
 		r.current.close(ctx)
 	}
-	r.closed = true
 }

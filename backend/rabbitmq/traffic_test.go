@@ -27,7 +27,7 @@ type traffic struct {
 	handled map[string]uint64
 }
 
-func openClient(t *testing.T, url string) *ordered.Client {
+func openClient(t testing.TB, url string) *ordered.Client {
 	client, err := ordered.OpenConfig(bounded(t), ordered.Config{URL: url, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, client.Close(bounded(t))) })
