@@ -116,8 +116,8 @@ func (in *intake) read(d *Delivery, r *backend.Record, log string) {
 		d.ID = log + "@" + strconv.FormatInt(r.Pos, 10)
 	}
 	d.flaw = in.extract(d)
-	if d.flaw == nil && d.sequenced && d.Seq == 0 {
-		d.flaw = errors.New("the consumer is sequenced and the message has no Seq")
+	if d.flaw == nil && d.sequenced && (d.Seq == 0 || d.Key == "") {
+		d.flaw = errors.New("the consumer is sequenced and the message has no Seq or no Key")
 	}
 	d.ignored = d.filtered && d.flaw != nil // It has no place in a sequence to fill.
 }
