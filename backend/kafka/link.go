@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
@@ -147,7 +148,8 @@ func receive[R protocol.Message](l *link) (res R, err error) {
 func roundTrip[R protocol.Message](l *link, req protocol.Message) (res R, err error) {
 	l.request++
 	if err := protocol.WriteRequest(l.socket, versions[req.ApiKey()], l.request, l.clientID, req); err != nil {
-		return res, err
+		_, reason := l.in.Peek(1) // A broker that hung up may have left a TLS alert.
+		return res, cmp.Or(reason, err)
 	}
 	return receive[R](l)
 }

@@ -127,7 +127,7 @@ func (d *Decoder) Read(dst []backend.Record, n, room int) (filled, left int, err
 			if rest.failed || record.failed {
 				return n, room, fmt.Errorf("%w at offset %d", errCorrupt, d.base)
 			}
-			if d.records = rest.b; wanted {
+			if d.records = d.records[rest.at:]; wanted {
 				d.next = dst[n].Pos + 1
 				n, room = n+1, room-dst[n].Size()
 			}
@@ -248,26 +248,26 @@ func (d *Decoder) copyBody(body []byte) []byte {
 // fields reads a record's varints and byte strings.
 type fields struct {
 	b      []byte
+	at     int // Cheaper to advance than b, which the collector watches.
 	failed bool
 }
 
 func (f *fields) number() int64 {
-	n, size := binary.Varint(f.b)
+	n, size := binary.Varint(f.b[f.at:])
 	if size <= 0 {
 		f.failed = true
 		return 0
 	}
-	f.b = f.b[size:]
+	f.at += size
 	return n
 }
 
 func (f *fields) bytes() []byte {
 	n := f.number()
-	if n < 0 || n > int64(len(f.b)) {
+	if n < 0 || n > int64(len(f.b)-f.at) {
 		f.failed = f.failed || n != -1
 		return nil
 	}
-	b := f.b[:n]
-	f.b = f.b[n:]
-	return b
+	f.at += int(n)
+	return f.b[f.at-int(n) : f.at]
 }
