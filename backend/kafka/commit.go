@@ -11,6 +11,7 @@ import (
 
 	"github.com/orderedmq/orderedmq/backend"
 	"github.com/orderedmq/orderedmq/backend/kafka/internal/progress"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 const (
@@ -51,7 +52,7 @@ func (c *cursor) commit(ctx context.Context, settled progress.Progress) (bool, e
 		case code == kafkago.OffsetMetadataTooLarge && c.metadataLimit > 0:
 			c.metadataLimit /= 2
 		case code == kafkago.RebalanceInProgress, code == kafkago.IllegalGeneration:
-			if !sleep(ctx, commitPause) {
+			if !wait.Sleep(ctx, commitPause) {
 				return false, ctx.Err()
 			}
 		default:

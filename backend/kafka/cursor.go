@@ -11,6 +11,7 @@ import (
 	"github.com/orderedmq/orderedmq/backend"
 	"github.com/orderedmq/orderedmq/backend/kafka/internal/progress"
 	"github.com/orderedmq/orderedmq/backend/kafka/internal/records"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // cursor reads one claimed partition. Its commits are in commit.go.
@@ -33,7 +34,7 @@ type cursor struct {
 func newCursor(m *member, partition int32, lease *backend.Lease) *cursor {
 	return &cursor{
 		member: m, partition: partition, lease: lease, metadataLimit: maxMetadata,
-		inbox: &inbox{partition: partition, ready: newSignal(), halted: true},
+		inbox: &inbox{partition: partition, ready: wait.NewSignal(), halted: true},
 	}
 }
 
@@ -178,7 +179,7 @@ func (c *cursor) offset(ctx context.Context, which bound) (int64, error) {
 	}
 	offsets, err := m.conn.offsets(ctx, l, []int32{c.partition}, which)
 	if err != nil {
-		m.topic.stale.raise()
+		m.topic.stale.Poke()
 	}
 	return offsets[c.partition], err
 }

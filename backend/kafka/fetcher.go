@@ -8,6 +8,8 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 const (
@@ -23,7 +25,7 @@ const (
 // fetcher's mutex guards all but the first two fields.
 type inbox struct {
 	partition int32
-	ready     signal
+	ready     wait.Signal
 
 	next    int64 // The offset to fetch from.
 	chunks  []chunk
@@ -108,9 +110,9 @@ func (f *fetcher) wantsLocked(in *inbox) bool {
 
 func (f *fetcher) haltLocked(in *inbox, err error) {
 	in.err, in.halted = err, true
-	in.ready.raise()
+	in.ready.Poke()
 	if codeOf(err) != kafkago.OffsetOutOfRange {
-		f.topic.stale.raise()
+		f.topic.stale.Poke()
 	}
 }
 
@@ -168,7 +170,7 @@ func (f *fetcher) deliverLocked(in *inbox, p *part, err error) {
 		f.clock++
 		in.chunks, in.bytes = append(in.chunks, p.chunk), in.bytes+cap(p.chunk.batches)
 		in.next, in.served = p.next, f.clock
-		in.ready.raise()
+		in.ready.Poke()
 		return
 	}
 	p.chunk.free()

@@ -11,6 +11,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/joingroup"
 	"github.com/segmentio/kafka-go/protocol/leavegroup"
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
+
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 const (
@@ -31,7 +33,7 @@ func (m *member) heartbeatInterval() time.Duration {
 }
 
 func (m *member) heartbeatLoop(ctx context.Context) {
-	for sleep(ctx, m.heartbeatInterval()) {
+	for wait.Sleep(ctx, m.heartbeatInterval()) {
 		m.report(ctx, "a heartbeat", m.heartbeat(ctx))
 	}
 }
@@ -100,21 +102,19 @@ func (m *member) rebalanceLoop(ctx context.Context) {
 		pause, warned := newBackOff(), time.Now()
 		for err := m.rebalance(ctx); err != nil; err = m.rebalance(ctx) {
 			m.report(ctx, "joining the group", err)
-			wait := time.Duration(0)
+			delay := time.Duration(0)
 			if code := codeOf(err); code != kafkago.MemberIDRequired && code != kafkago.RebalanceInProgress {
-				wait = pause.NextBackOff()
+				delay = pause.NextBackOff()
 			}
-			if !sleep(ctx, wait) || ctx.Err() != nil {
+			if !wait.Sleep(ctx, delay) {
 				return
 			}
-			if wait > 0 && time.Since(warned) > warnInterval {
+			if delay > 0 && time.Since(warned) > warnInterval {
 				m.log.WarnContext(ctx, "kafka: cannot join the group yet", "error", err)
 				warned = time.Now()
 			}
 		}
-		select {
-		case <-m.rejoin:
-		case <-ctx.Done():
+		if !m.rejoin.Wait(ctx) {
 			return
 		}
 	}
@@ -222,5 +222,18 @@ func (m *member) leave(ctx context.Context) {
 	})
 	if err != nil {
 		m.log.WarnContext(ctx, "kafka: could not leave the group, which will wait for session_timeout", "error", err)
+	}
+}
+
+// linger returns a context that ends d after ctx does.
+func linger(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		wait.Sleep(longer, d)
+		cancel()
+	})
+	return longer, func() {
+		stop()
+		cancel()
 	}
 }

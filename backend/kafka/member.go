@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // member is one call of Join. It speaks the cooperative form of the classic
@@ -26,8 +27,8 @@ type member struct {
 	log         *slog.Logger
 
 	stop    context.CancelCauseFunc // Makes the member drain and leave.
-	changed signal                  // Wakes Join.
-	rejoin  signal                  // Wakes rebalanceLoop.
+	changed wait.Signal             // Wakes Join.
+	rejoin  wait.Signal             // Wakes rebalanceLoop.
 	commits chan *commit
 	owners  sync.WaitGroup
 
@@ -78,7 +79,7 @@ func (c *conn) Join(ctx context.Context, bm backend.Member) error {
 		Member: bm, conn: c, coordinator: coordinator, topic: topic,
 		fetcher: newFetcher(session, c, topic),
 		log:     c.log.With("topic", bm.Topic.Name, "group", bm.Group),
-		stop:    stop, changed: newSignal(), rejoin: newSignal(), commits: make(chan *commit),
+		stop:    stop, changed: wait.NewSignal(), rejoin: wait.NewSignal(), commits: make(chan *commit),
 		identity: identity{generation: noGeneration}, rebalances: true,
 		claims: map[int32]*backend.Lease{},
 	}
@@ -172,7 +173,7 @@ func (m *member) release(c *cursor) {
 			return // Drains that end before the next tick share a rebalance.
 		}
 	}
-	m.changed.raise()
+	m.changed.Poke()
 }
 
 // drain revokes every claim and waits for the owners. Meanwhile it hands over
@@ -213,7 +214,7 @@ func (m *member) assignLocked(assigned map[int32]bool) {
 			lease.Revoke()
 		}
 	}
-	m.changed.raise()
+	m.changed.Poke()
 }
 
 // loseLocked ends every claim at once: others may own them already.
@@ -243,7 +244,7 @@ func (m *member) handOverLocked() {
 func (m *member) rejoinLocked() {
 	if !m.rebalances {
 		m.rebalances = true
-		m.rejoin.raise()
+		m.rejoin.Poke()
 	}
 }
 

@@ -75,7 +75,7 @@ func (w *writer) settle(b *backend.Batch, err error) {
 
 func (w *writer) fail(b *backend.Batch, err error) {
 	b.Err = prefixed(err)
-	w.topic.stale.raise()
+	w.topic.stale.Poke()
 }
 
 func notSent(err error) error { return fmt.Errorf("%w: %w", backend.ErrNotSent, err) }

@@ -9,6 +9,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 type watcher struct {
 	conn    *conn
 	current atomic.Pointer[layout] // Always has the first layout's id and size.
-	stale   signal
+	stale   wait.Signal
 }
 
 // watch looks up a declared topic. The caller then runs the watcher.
@@ -35,7 +36,7 @@ func (c *conn) watch(ctx context.Context, t backend.Topic) (*watcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &watcher{conn: c, stale: newSignal()}
+	w := &watcher{conn: c, stale: wait.NewSignal()}
 	w.current.Store(l)
 	return w, nil
 }
@@ -58,13 +59,7 @@ func (w *watcher) layout() *layout { return w.current.Load() }
 func (w *watcher) run(ctx context.Context, failed func(error)) {
 	var doubt doubt
 	first := w.layout()
-	for sleep(ctx, minWatchInterval) {
-		select {
-		case <-w.stale:
-		case <-time.After(watchInterval):
-		case <-ctx.Done():
-			return
-		}
+	for wait.Sleep(ctx, minWatchInterval) && w.stale.WaitFor(ctx, watchInterval) {
 		l, _ := w.conn.lookup(ctx, first.name)
 		if l == nil {
 			continue // The last leaders stand, and requests to them report the outage.
