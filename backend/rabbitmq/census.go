@@ -71,7 +71,7 @@ func (c *census) next(ctx context.Context) (int, error) {
 }
 
 func (c *census) attendNext(ctx context.Context) {
-	ctx, stop := context.WithCancel(ctx)
+	ctx, stop := context.WithCancel(ctx) //nolint:gosec // next calls stop, or ctx ends.
 	queue := len(c.stops)
 	c.stops = append(c.stops, stop)
 	c.link.spawn(func() {

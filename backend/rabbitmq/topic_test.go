@@ -57,7 +57,7 @@ func TestTopicsThatCannotWork(t *testing.T) {
 	d, ch := connect(t, url), plain(t, url)
 	theirs := uniqueName()
 	require.NoError(t, ch.ExchangeDeclare(theirs, amqp.ExchangeDirect, true, false, false, false, nil))
-	defer ch.ExchangeDelete(theirs, false, false)
+	defer func() { assert.NoError(t, ch.ExchangeDelete(theirs, false, false)) }()
 	quorum := newTopic(t, connect(t, shared(t)), 1)
 
 	for words, topic := range map[string]backend.Topic{
