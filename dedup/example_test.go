@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"log"
+	"strings"
 	"time"
 
 	_ "github.com/orderedmq/orderedmq/backend/mem"
@@ -28,11 +29,11 @@ func ExampleOnceBatch() {
 	store := memstore.New(memstore.Config{})
 	consume(dedup.OnceBatch(store, 100, func(_ context.Context, tx *memstore.Tx, ds []*ordered.Delivery) error {
 		// One read and one write, however many of the key's messages wait.
-		history := tx.Get(ds[0].Key)
+		history := []string{tx.Get(ds[0].Key)}
 		for _, d := range ds {
-			history += "/" + d.ID
+			history = append(history, d.ID)
 		}
-		tx.Set(ds[0].Key, history)
+		tx.Set(ds[0].Key, strings.Join(history, "/"))
 		return nil
 	}), "created", "paid", "paid", "created", "shipped")
 

@@ -110,11 +110,15 @@ func runSuite(t *testing.T, address string) {
 	t.Helper()
 	client, other := connect(t, address), connect(t, address)
 	list := func(log storetest.Log) string { return redisstore.Key(log.Key, log.Name) }
+	stores := map[storetest.Config][]*redisstore.Store{}
 	storetest.Run(t, func(t *testing.T, c storetest.Config) storetest.Subject[*redisstore.Tx] {
-		config := redisstore.Config{Prefix: "[suite]*:", Retention: c.Retention, ParkedBytes: c.ParkedBytes}
+		if stores[c] == nil {
+			config := redisstore.Config{Prefix: "[suite]*:", Retention: c.Retention, ParkedBytes: c.ParkedBytes}
+			stores[c] = []*redisstore.Store{open(t, client, config), open(t, other, config)}
+		}
 		return storetest.Subject[*redisstore.Tx]{
-			Store: open(t, client, config),
-			Rival: open(t, other, config),
+			Store: stores[c][0],
+			Rival: stores[c][1],
 			Append: func(_ context.Context, tx *redisstore.Tx, log storetest.Log, value string) error {
 				tx.Queue("RPUSH", list(log), value)
 				return nil

@@ -41,7 +41,7 @@ func applyTests[T any]() []test[T] {
 		}},
 		{"LargeBatch", usual, func(f *fixture[T]) {
 			var refs []ledger.Ref
-			for _, id := range numbers(1, 10_000) {
+			for _, id := range upTo(10_000) {
 				refs = append(refs, ref(id))
 			}
 			for _, want := range []ledger.Outcome{applied, duplicate} {

@@ -54,7 +54,7 @@ func expireTests[T any]() []test[T] {
 		}},
 		{"OneCallRemovesAllThatAreDue", brief, func(f *fixture[T]) {
 			var refs []ledger.Ref
-			for _, id := range numbers(1, 6000) {
+			for _, id := range upTo(6000) {
 				refs = append(refs, ref(id))
 			}
 			for range 2 {

@@ -35,8 +35,8 @@ func ref(id string) ledger.Ref { return ledger.Ref{Key: key, ID: id} }
 // seq returns a sequenced message whose id is its number.
 func seq(n uint64) ledger.Ref { return ledger.Ref{Key: key, ID: strconv.FormatUint(n, 10), Seq: n} }
 
-func numbers(from, to int) (ids []string) {
-	for n := from; n <= to; n++ {
+func upTo(last int) (ids []string) {
+	for n := 1; n <= last; n++ {
 		ids = append(ids, strconv.Itoa(n))
 	}
 	return ids

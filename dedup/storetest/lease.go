@@ -46,7 +46,7 @@ func leaseTests[T any]() []test[T] {
 			}
 		}},
 		{"OneRacerWins", usual, func(f *fixture[T]) {
-			for _, k := range numbers(1, 20) {
+			for _, k := range upTo(20) {
 				var winners atomic.Int32
 				f.race(4, func(f *fixture[T], owner int) error {
 					ok, err := f.Store.Lease(f.ctx, f.scope, k, fmt.Sprint(owner), time.Hour)

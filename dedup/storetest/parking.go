@@ -101,7 +101,7 @@ func parkingTests[T any]() []test[T] {
 			}
 		}},
 		{"LargeMessagesAndLongQueues", usual, func(f *fixture[T]) {
-			ids := numbers(1, 10_000)
+			ids := upTo(10_000)
 			var ms []ledger.Parked
 			for _, id := range ids {
 				ms = append(ms, parked(ref(id))...)

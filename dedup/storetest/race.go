@@ -77,7 +77,7 @@ func racingOwners[T any](f *fixture[T], sequenced bool) {
 		return nil
 	})
 	var want []string
-	for _, n := range numbers(1, messages) {
+	for _, n := range upTo(messages) {
 		want = append(want, n+"="+n)
 	}
 	for k := range keys {
@@ -148,7 +148,7 @@ func buryAgainstApply[T any](f *fixture[T]) {
 
 func racingParkers[T any](f *fixture[T]) {
 	var refs []ledger.Ref
-	for _, id := range numbers(1, 60) {
+	for _, id := range upTo(60) {
 		refs = append(refs, ref(id))
 	}
 	f.race(3, func(f *fixture[T], owner int) error {

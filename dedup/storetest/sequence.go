@@ -25,7 +25,7 @@ func sequenceTests[T any]() []test[T] {
 			f.apply([]ledger.Ref{seq(1), seq(2), {Key: key, ID: "resent", Seq: 2}, seq(3), seq(5), seq(4), seq(1)},
 				duplicate, applied, duplicate, applied, early, early, early)
 			f.apply([]ledger.Ref{seq(4), seq(5)}, applied, applied)
-			f.wantEffects(numbers(1, 5)...)
+			f.wantEffects(upTo(5)...)
 		}},
 		{"BuryingAdvances", usual, func(f *fixture[T]) {
 			f.bury(seq(2), "why", true, early)
