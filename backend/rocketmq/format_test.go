@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -58,7 +59,10 @@ func TestDecodesLikeTheClient(t *testing.T) {
 }
 
 func TestBoundsDecompression(t *testing.T) {
-	_, err := inflate(deflated(make([]byte, maxInflated+1)), flagCompressed)
+	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1))
+	require.NoError(t, err)
+	mebibyte := encoder.EncodeAll(bytes.Repeat([]byte("ab"), 1<<19), nil)
+	_, err = inflate(bytes.Repeat(mebibyte, maxInflated>>20+1), flagCompressed|codecZstd)
 	assert.ErrorContains(t, err, "exceeds 64 MiB")
 }
 

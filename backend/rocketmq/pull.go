@@ -181,6 +181,8 @@ func (c *cursor) judge(ctx context.Context, offset int64, reply *remoting.Comman
 		case reply.Code == remoting.NoNewMessage, reply.Remark == wasReset:
 			return errNothingYet
 		}
+		return fmt.Errorf("%v: no records at offset %d: %q", c, offset, reply.Remark)
+	default:
+		return classify(reply.Code, reply.Remark)
 	}
-	return classify(reply.Code, reply.Remark)
 }
