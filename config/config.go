@@ -106,6 +106,8 @@ func readYAML(path string) (*yaml.Node, error) {
 			return nil, fmt.Errorf("%s is empty", path)
 		case errors.Is(err, io.EOF):
 			return root, nil
+		case err != nil && bytes.Contains(data, []byte("\n\t")):
+			return nil, fmt.Errorf("%s: %w; indent with spaces, not tabs", path, err)
 		case err != nil:
 			return nil, fmt.Errorf("%s: %w", path, err)
 		case doc.Content[0].ShortTag() == "!!null":

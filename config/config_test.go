@@ -65,7 +65,7 @@ func TestFaultsNameTheirLineAndField(t *testing.T) {
 		"":                                           "f.yaml is empty",
 		"- a":                                        "f.yaml:1: top level: want indented lines",
 		"store: {}\n---\nstore: {}":                  "f.yaml:2: a second YAML document",
-		"broker:\n\turl: x":                          "f.yaml: yaml: line 2:",
+		"broker:\n\turl: x":                          "f.yaml: yaml: line 2: found character that cannot start any token; indent with spaces",
 		"\nBroker:\n  url: x":                        "f.yaml:2: Broker: unknown field; known are broker, consumers, producer, store, topics",
 		"broker: amqp://u:hunter2@h":                 "f.yaml:1: broker: want indented lines",
 		"broker:\n  url: u:${SECRET}":                "f.yaml:2: broker.url: the URL is not scheme://",

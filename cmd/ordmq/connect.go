@@ -81,10 +81,13 @@ func closeSoon(ctx context.Context, closer func(context.Context) error) error {
 
 // openStore opens the store of a --store flag or of the file, or returns nil.
 func openStore(ctx context.Context, file *config.File, url string) (*storeurl.Store, error) {
-	if url = cmp.Or(url, file.Store.URL); url == "" {
+	options := storeurl.Options{SQL: file.Store.SQL, Redis: redisstore.Config(file.Store.Redis)}
+	if url != "" { // A mistyped database or prefix must not get new tables, and pass for an empty store.
+		options.SQL.ExistingTables = true
+	} else if url = file.Store.URL; url == "" {
 		return nil, nil
 	}
-	return storeurl.Open(ctx, url, storeurl.Options{SQL: file.Store.SQL, Redis: redisstore.Config(file.Store.Redis)})
+	return storeurl.Open(ctx, url, options)
 }
 
 func parkedIn(store *storeurl.Store, topic ordered.Topic, group string) ordered.Parked {

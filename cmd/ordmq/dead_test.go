@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	neturl "net/url"
 	"strings"
 	"sync"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/orderedmq/orderedmq/conformance/brokers"
 	"github.com/orderedmq/orderedmq/ordered"
 )
 
@@ -51,6 +53,23 @@ func TestDeadLettersAreListedAndRedrivenInKeyOrder(t *testing.T) {
 		stop()
 		assert.Equal(s, want, redriven)
 	})
+}
+
+func TestDeadLettersBeyondRabbitMQsPrefetch(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, brokers.URL(t, brokers.RabbitMQ))
+	url, err := neturl.Parse(s.url)
+	require.NoError(t, err)
+	url.RawQuery = strings.TrimPrefix(url.RawQuery+"&prefetch=16", "&")
+	_, stop := deadLetterAll(s, 100)
+	stop()
+
+	s.url = url.String()
+	o := s.run("", "dead list TOPIC --group GROUP --json")
+	assert.Equal(t, exitFailure, o.code)
+	assert.Contains(t, o.stderr, "the list is incomplete")
+	assert.Equal(t, 2*16, strings.Count(o.stdout, "\n"))
+	assert.JSONEq(t, `{"redriven":100}`, s.ok("", "dead redrive TOPIC --group GROUP --json"))
 }
 
 func TestRedriveEndsThoughItsLettersDieAgain(t *testing.T) {

@@ -25,6 +25,7 @@ type billing struct {
 	*ordered.Consumer
 	mended atomic.Bool
 	config string // the flag that names a file which describes it
+	store  string // the flag that names its store
 	admin  string // the flag that names its admin handler
 }
 
@@ -49,7 +50,7 @@ func newBilling(s *shell, cfg ordered.ConsumerConfig) *billing {
 	file := filepath.Join(dir, "ordmq.yaml")
 	require.NoError(s, os.WriteFile(file, fmt.Appendf(nil,
 		"store: {url: %q, sql: {table_prefix: shop_}}\ntopics: {%s: }\nconsumers: {%s: {topic: %[2]s}}", url, s.topic, s.group), 0o600))
-	b.config, b.admin = "--config="+file, "--admin="+server.URL
+	b.config, b.store, b.admin = "--config="+file, "--store="+url, "--admin="+server.URL
 	return b
 }
 
@@ -77,6 +78,8 @@ func TestStuckKeyIsFoundUnderstoodAndReleased(t *testing.T) {
 			assert.Contains(t, shown, "Message id:  m0\n")
 			assert.Equal(t, through == "store", strings.Contains(shown, `"body":"cents"`))
 			assert.Regexp(t, `total +\d +1 +3\n$`, s.ok("", "lag TOPIC", b.config))
+			assert.Equal(t, exitFailure, s.run("", "keys list TOPIC --group GROUP", b.store).code, "the prefix is missing")
+			assert.Contains(t, s.ok("", "keys list TOPIC --group GROUP", b.store+"?prefix=shop_"), key)
 			assert.Contains(t, s.run("", "keys skip TOPIC other", source).stderr, `key "other" is not stuck`)
 
 			s.ok("", "keys skip TOPIC --id m0", key, source)

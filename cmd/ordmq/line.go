@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -25,20 +26,52 @@ type line[B json.RawMessage | *string] struct {
 	IDBase64      []byte            `json:"id_base64,omitempty"`
 	Tag           string            `json:"tag,omitempty"`
 	TagBase64     []byte            `json:"tag_base64,omitempty"`
-	Seq           uint64            `json:"seq,omitempty"`
+	Seq           json.Number       `json:"seq,omitempty"`
 	Headers       map[string]string `json:"headers,omitempty"`
 	HeadersBase64 map[string][]byte `json:"headers_base64,omitempty"` // names are in base64 too
 	Body          B                 `json:"body,omitempty"`
 	BodyBase64    []byte            `json:"body_base64,omitempty"`
-	Time          time.Time         `json:"time,omitzero"`
+	Time          instant           `json:"time,omitzero"`
 
 	// These describe a delivery, and are ignored on the way in.
 	Partition *int `json:"partition,omitempty"`
 	Attempt   int  `json:"attempt,omitempty"`
 }
 
+// instant is a time in RFC 3339, or in the variants that databases print.
+type instant struct{ time.Time }
+
+// unixMillis is for a year that RFC 3339 cannot hold, as when another producer
+// mistook the unit. A bare number would leave that same doubt.
+const unixMillis = "unix-ms:%d"
+
+func (i instant) MarshalJSON() ([]byte, error) {
+	if text, err := i.Time.MarshalJSON(); err == nil {
+		return text, nil
+	}
+	return fmt.Appendf(nil, `"`+unixMillis+`"`, i.UnixMilli()), nil
+}
+
+func (i *instant) UnmarshalJSON(data []byte) (err error) {
+	text := strings.Replace(strings.Trim(string(data), `"`), " ", "T", 1)
+	for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07"} {
+		if i.Time, err = time.Parse(layout, text); err == nil || text == "null" {
+			return nil
+		}
+	}
+	var ms int64
+	if _, err := fmt.Sscanf(text, unixMillis, &ms); err != nil {
+		return fmt.Errorf(`"time" is %.40s, want a time with a zone, such as "2026-01-02T15:04:05Z"`, data)
+	}
+	i.Time = time.UnixMilli(ms).UTC()
+	return nil
+}
+
 func newLine(m *ordered.Message) line[*string] {
-	l := line[*string]{Seq: m.Seq, Time: m.Time.UTC()}
+	l := line[*string]{Time: instant{m.Time.UTC()}}
+	if m.Seq != 0 {
+		l.Seq = json.Number(decimal(m.Seq))
+	}
 	l.Key, l.KeyBase64 = textOrBytes(m.Key)
 	l.ID, l.IDBase64 = textOrBytes(m.ID)
 	l.Tag, l.TagBase64 = textOrBytes(m.Tag)
@@ -94,7 +127,13 @@ func lineMessage(l *line[json.RawMessage]) (ordered.Message, error) {
 	}
 	m := ordered.Message{
 		Key: either("key", l.Key, l.KeyBase64), ID: either("id", l.ID, l.IDBase64), Tag: either("tag", l.Tag, l.TagBase64),
-		Seq: l.Seq, Headers: l.Headers, Body: l.Body, Time: l.Time,
+		Headers: l.Headers, Body: l.Body, Time: l.Time.Time,
+	}
+	if l.Seq != "" { // Exports write 7 as "7" or 7.0 too.
+		var err error
+		if m.Seq, err = strconv.ParseUint(strings.TrimSuffix(string(l.Seq), ".0"), 10, 64); err != nil {
+			errs = append(errs, fmt.Errorf(`"seq" is %.40s, want a whole number from 1`, l.Seq))
+		}
 	}
 	if m.Key == "" {
 		errs = append(errs, errors.New(`"key" is missing or empty`))
@@ -132,12 +171,12 @@ func explainJSON(err error) error {
 		}
 		want := map[reflect.Kind]string{
 			reflect.String: "a string in quotes", reflect.Slice: "a base64 string", reflect.Map: "an object of strings",
-			reflect.Uint64: "a whole number from 1", reflect.Int: "a whole number",
+			reflect.Int: "a whole number",
 		}[wrong.Type.Kind()]
+		if wrong.Field == "seq" {
+			want = "a whole number from 1"
+		}
 		return fmt.Errorf("%q holds a JSON %s, want %s", wrong.Field, wrong.Value, want)
-	}
-	if wrong, ok := errors.AsType[*time.ParseError](err); ok {
-		return fmt.Errorf(`"time" is %q, want a time such as "2026-01-02T15:04:05Z"`, wrong.Value)
 	}
 	if _, ok := errors.AsType[*json.SyntaxError](err); ok || errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("%w; %s", err, oneObjectPerLine)

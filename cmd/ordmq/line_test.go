@@ -29,6 +29,19 @@ func TestBodyForms(t *testing.T) {
 	}
 }
 
+func TestNumbersAndTimesAsExportsWriteThem(t *testing.T) {
+	for _, fields := range []string{
+		`"seq":7,"time":"1970-01-01T00:00:01.5Z"`,
+		`"seq":7.0,"time":"1970-01-01 01:00:01.5+01"`,
+		`"seq":"7","time":"1970-01-01T01:00:01.500+0100"`,
+	} {
+		m, err := parseLine([]byte(`{"key":"k",` + fields + `}`))
+		require.NoError(t, err, fields)
+		assert.EqualValues(t, 7, m.Seq, fields)
+		assert.EqualValues(t, 1500, m.Time.UnixMilli(), fields)
+	}
+}
+
 func TestBadLinesNameTheirCause(t *testing.T) {
 	for text, want := range map[string]string{
 		`{`:                               "want one JSON object on each line",
@@ -51,13 +64,13 @@ func TestBadLinesNameTheirCause(t *testing.T) {
 }
 
 func FuzzLinesCarryAnyMessageAsPlainText(f *testing.F) {
-	f.Add("k", "", []byte("<é>"))
-	f.Add("\xff", "\x00\xfe", []byte{0x80})
-	f.Add("\x1b[2J\u009b\x7f", "\u202e\U000e0001", []byte("\\\u0085\r\n"))
-	f.Fuzz(func(t *testing.T, key, text string, body []byte) {
+	f.Add("k", "", []byte("<é>"), int64(1001))
+	f.Add("\xff", "\x00\xfe", []byte{0x80}, int64(-1))
+	f.Add("\x1b[2J\u009b\x7f", "\u202e\U000e0001", []byte("\\\u0085\r\n"), int64(1<<52))
+	f.Fuzz(func(t *testing.T, key, text string, body []byte, ms int64) {
 		sent := ordered.Message{
 			Key: "k" + key, ID: text, Tag: text, Seq: 1<<64 - 1, Body: body,
-			Headers: map[string]string{"a": text, "b" + key: ""}, Time: time.UnixMilli(1001).UTC(),
+			Headers: map[string]string{"a": text, "b" + key: ""}, Time: time.UnixMilli(ms).UTC(),
 		}
 		var out bytes.Buffer
 		require.NoError(t, printJSON(&out, newLine(&sent)))

@@ -24,8 +24,9 @@ const (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	signal.Ignore(syscall.SIGPIPE) // A closed pipe is an error like any other, so that progress is committed.
-	context.AfterFunc(ctx, stop)   // A second Ctrl-C ends the process at once.
+	// A closed pipe is then an error like any other, so that progress is committed.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	context.AfterFunc(ctx, stop) // A second Ctrl-C ends the process at once.
 	os.Exit(execute(ctx, newRootCommand()))
 }
 

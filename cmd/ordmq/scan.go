@@ -18,9 +18,9 @@ const (
 	scanBytes    = 8 << 20
 )
 
-// scanClaims calls visit with each partition of a topic in turn, as the only
-// member of a group. It works on the driver, since a consumer cannot read past a
-// message without settling it, and has no notion of a topic's end.
+// scanClaims calls visit with each partition of a dead-letter topic in turn, as
+// the only member of a group. It works on the driver, since a consumer cannot read
+// past a message without settling it, and has no notion of a topic's end.
 func scanClaims(ctx context.Context, cfg ordered.Config, t ordered.Topic, group string, visit func(backend.Claim) error) (err error) {
 	target, err := backend.ParseURL(cfg.URL)
 	if err != nil {
@@ -37,7 +37,11 @@ func scanClaims(ctx context.Context, cfg ordered.Config, t ordered.Topic, group 
 	spec := backend.Topic{
 		Name: t.Name, Groups: []string{group}, Existing: true, Queues: t.Queues, Exchange: t.Exchange, RoutingKeys: t.RoutingKeys,
 	}
-	if spec.Partitions, err = conn.Declare(ctx, spec); err != nil {
+	spec.Partitions, err = conn.Declare(ctx, spec)
+	if errors.Is(err, backend.ErrConfig) {
+		return fmt.Errorf("topic %q, which a consumer with max_attempts or dead_letter creates: %w", t.Name, err)
+	}
+	if err != nil {
 		return err
 	}
 	spec.Existing = t.Existing
