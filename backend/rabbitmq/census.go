@@ -8,6 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 const (
@@ -79,7 +80,7 @@ func (c *census) attendNext(ctx context.Context) {
 			if err := c.attend(ctx, queue); err != nil {
 				c.report(ctx, tally{queue: queue, err: explain(err)})
 			}
-			if sleep(ctx, censusTimeout/4) != nil {
+			if !wait.Sleep(ctx, censusTimeout/4) {
 				return
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // riskyDeliveries is half of a quorum queue's default delivery limit.
@@ -26,7 +27,7 @@ func (m *member) serve(ctx context.Context, partition int) {
 			m.log.Warn("rabbitmq: subscribing again", "queue", m.group.queue(partition), "error", err)
 			pause = time.Second
 		}
-		if sleep(ctx, pause) != nil {
+		if !wait.Sleep(ctx, pause) {
 			return
 		}
 	}

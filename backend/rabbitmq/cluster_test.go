@@ -53,10 +53,12 @@ func TestCluster(t *testing.T) {
 	})
 
 	t.Run("traffic outlives each node", func(t *testing.T) {
-		streams := startTraffic(t, cluster.URL(), "pack=false", "pack=true")
+		flowing := startTraffic(t, cluster.URL(), "pack=false", "pack=true")
 		for _, node := range cluster.Nodes() {
-			through(streams, func() { require.NoError(t, node.Kill()) })
-			through(streams, func() { require.NoError(t, node.Restart(bounded(t))) })
+			require.NoError(t, node.Kill())
+			flowing()
+			require.NoError(t, node.Restart(bounded(t)))
+			flowing()
 		}
 	})
 

@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // ackLinger is how long acknowledgements get to reach a quorum queue where
@@ -67,9 +68,7 @@ func (c *cursor) Fetch(ctx context.Context, dst []backend.Record, bytes int) (in
 		if n, err := c.fill(dst, bytes); n > 0 || err != nil || len(dst) == 0 {
 			return n, err
 		}
-		select {
-		case <-c.inbox.arrived:
-		case <-ctx.Done():
+		if !c.inbox.arrived.Wait(ctx) {
 			return 0, ctx.Err()
 		}
 	}
@@ -186,7 +185,7 @@ func (c *cursor) close() {
 	switch {
 	case c.lastAck.IsZero() || c.channel.IsClosed():
 	case c.foreign:
-		_ = sleep(c.link.life, time.Until(c.lastAck.Add(ackLinger)))
+		wait.Sleep(c.link.life, time.Until(c.lastAck.Add(ackLinger)))
 	default:
 		for range 2 {
 			_, _ = c.channel.Consume(c.queue, "", false, false, false, false, nil)

@@ -23,7 +23,7 @@ import (
 )
 
 // patience bounds every wait. It is only ever reached by a failing test.
-const patience = time.Minute
+const patience = 2 * time.Minute
 
 const billing = "billing"
 

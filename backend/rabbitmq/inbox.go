@@ -7,6 +7,7 @@ import (
 	"github.com/gammazero/deque"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 const (
@@ -28,8 +29,8 @@ const (
 type inbox struct {
 	limit   int
 	intake  sync.Locker // held to stop the link from reading
-	arrived chan struct{}
-	drained chan struct{} // signalled when half of limit is free
+	arrived wait.Signal
+	drained wait.Signal // poked when half of limit is free
 
 	mu      sync.Mutex // guards the fields below
 	parcels deque.Deque[parcel]
@@ -49,7 +50,7 @@ type parcel struct {
 func newInbox(partitions int, intake sync.Locker) *inbox {
 	return &inbox{
 		limit: max(readAhead/partitions, minInbox), intake: intake,
-		arrived: make(chan struct{}, 1), drained: make(chan struct{}, 1),
+		arrived: wait.NewSignal(), drained: wait.NewSignal(),
 	}
 }
 
@@ -81,7 +82,7 @@ func (in *inbox) keep(p parcel) bool {
 	}
 	in.bytes += size
 	in.parcels.PushBack(p)
-	signal(in.arrived)
+	in.arrived.Poke()
 	return true
 }
 
@@ -116,7 +117,7 @@ func (in *inbox) store(p parcel) error {
 		return err
 	}
 	in.parcels.PushBack(parcel{packed: p.packed, place: place})
-	signal(in.arrived)
+	in.arrived.Poke()
 	return nil
 }
 
@@ -132,7 +133,7 @@ func (in *inbox) takeLocked() (m backend.Message, packed bool, err error) {
 		before := in.bytes
 		in.bytes -= p.message.Size()
 		if in.bytes == 0 || before > in.limit/2 && in.bytes <= in.limit/2 {
-			signal(in.drained)
+			in.drained.Poke()
 		}
 	}
 	in.parcels.PopFront()
@@ -167,12 +168,5 @@ func (in *inbox) discard() {
 		if p.place.segment != nil {
 			in.spill.free(p.place)
 		}
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

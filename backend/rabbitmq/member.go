@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 const (
@@ -124,7 +125,7 @@ func (m *member) checkContract(ctx context.Context) error {
 
 // renew extends the leases for as long as the broker answers.
 func (m *member) renew(ch *amqp.Channel) {
-	for sleep(m.link.life, m.term/6) == nil {
+	for wait.Sleep(m.link.life, m.term/6) {
 		until := time.Now().Add(m.term)
 		if ping(ch) != nil {
 			m.link.abort()

@@ -126,13 +126,3 @@ func administer[T any](ctx context.Context, c *conn, op func(*link) (T, error)) 
 		return result, err
 	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(patience))
 }
-
-// sleep waits for d, or returns why ctx ended.
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
-}

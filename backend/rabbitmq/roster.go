@@ -1,6 +1,10 @@
 package rabbitmq
 
-import "context"
+import (
+	"context"
+
+	"github.com/orderedmq/orderedmq/internal/wait"
+)
 
 // rollCall is how long living members get to restore their slots.
 const rollCall = 3 * pollInterval
@@ -55,8 +59,8 @@ func (r *roster) findSlot(ctx context.Context, n int) error {
 			return err
 		}
 	}
-	if err := sleep(ctx, rollCall); err != nil {
-		return err
+	if !wait.Sleep(ctx, rollCall) {
+		return context.Cause(ctx)
 	}
 	return r.takeFreeSlot(n)
 }

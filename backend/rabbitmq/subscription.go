@@ -7,6 +7,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 const (
@@ -98,8 +100,8 @@ func (s *subscription) awaitVacancy(ctx context.Context) error {
 		if s.owner == nil {
 			pause = rand.N(standbyJitter)
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return err
+		if !wait.Sleep(ctx, pause) {
+			return context.Cause(ctx)
 		}
 		if err := s.checkVacant(); !errors.Is(err, errOvertaken) {
 			return err
@@ -136,8 +138,8 @@ func (s *subscription) takeMark(ctx context.Context) error {
 // has been vacant for as long as a lease lasts.
 func (s *subscription) outwaitOwner(ctx context.Context) error {
 	for expired := time.Now().Add(s.term); time.Now().Before(expired); {
-		if err := sleep(ctx, min(pollInterval, time.Until(expired))); err != nil {
-			return err
+		if !wait.Sleep(ctx, min(pollInterval, time.Until(expired))) {
+			return context.Cause(ctx)
 		}
 		if err := s.checkVacant(); err != nil {
 			return err
@@ -176,8 +178,8 @@ func confirmAlone(ctx context.Context, c *cursor) error {
 		case q.Consumers > 1:
 			return errCollision
 		}
-		if err := sleep(ctx, pollInterval); err != nil { // The queue's leader did not answer.
-			return err
+		if !wait.Sleep(ctx, pollInterval) { // The queue's leader did not answer.
+			return context.Cause(ctx)
 		}
 	}
 }

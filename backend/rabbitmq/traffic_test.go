@@ -2,8 +2,8 @@ package rabbitmq_test
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
+	"strconv"
 	"sync"
 	"testing"
 
@@ -11,21 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/orderedmq/orderedmq/conformance/brokers"
+	"github.com/orderedmq/orderedmq/internal/drivertest"
 	"github.com/orderedmq/orderedmq/ordered"
 )
-
-const trafficKeys = 20
-
-// traffic sends and handles numbered messages through the public API, and
-// checks that none is handled before its predecessor has been.
-type traffic struct {
-	t        *testing.T
-	producer *ordered.Producer
-
-	mu      sync.Mutex
-	sent    uint64 // for each key
-	handled map[string]uint64
-}
 
 func openClient(t testing.TB, url string) *ordered.Client {
 	client, err := ordered.OpenConfig(bounded(t), ordered.Config{URL: url, Logger: slog.New(slog.DiscardHandler)})
@@ -34,96 +22,46 @@ func openClient(t testing.TB, url string) *ordered.Client {
 	return client
 }
 
-func newTraffic(t *testing.T, url string, topic ordered.Topic) *traffic {
+func newProducer(t *testing.T, url string, topic ordered.Topic) *ordered.Producer {
 	producer, err := openClient(t, url).Producer(bounded(t), topic, ordered.ProducerConfig{})
 	require.NoError(t, err)
-	return &traffic{t: t, producer: producer, handled: map[string]uint64{}}
+	return producer
 }
 
-func (tr *traffic) consume(url string, topic ordered.Topic) {
-	consumer, err := openClient(tr.t, url).Consumer(bounded(tr.t), topic, ordered.ConsumerConfig{Group: billing})
-	require.NoError(tr.t, err)
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { assert.NoError(tr.t, consumer.Consume(ctx, tr)) })
-	tr.t.Cleanup(func() {
-		cancel()
-		running.Wait()
-	})
+func newConsumer(t *testing.T, url string, topic ordered.Topic) *ordered.Consumer {
+	consumer, err := openClient(t, url).Consumer(bounded(t), topic, ordered.ConsumerConfig{Group: billing})
+	require.NoError(t, err)
+	return consumer
 }
 
-func (tr *traffic) Handle(_ context.Context, d *ordered.Delivery) error {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	if last := tr.handled[d.Key]; d.Seq > last { // Others are repeats.
-		assert.Equal(tr.t, last+1, d.Seq, "key %s", d.Key)
-		tr.handled[d.Key] = d.Seq
-	}
-	return nil
-}
-
-// send queues n more messages for each key.
-func (tr *traffic) send(n int) {
-	for range n {
-		tr.sent++
-		for key := range trafficKeys {
-			require.NoError(tr.t, tr.producer.SendAsync(bounded(tr.t), ordered.Message{Key: fmt.Sprint(key), Seq: tr.sent}))
-		}
-	}
-}
-
-// await waits until everything is stored and handled.
-func (tr *traffic) await() {
-	tr.t.Helper()
-	require.NoError(tr.t, tr.producer.Flush(bounded(tr.t)))
-	eventually(tr.t, "everything is handled", func() bool {
-		tr.mu.Lock()
-		defer tr.mu.Unlock()
-		for key := range trafficKeys {
-			if tr.handled[fmt.Sprint(key)] < tr.sent {
-				return false
-			}
-		}
-		return true
-	})
-}
-
-// startTraffic runs a stream with two consumers for each set of URL parameters.
-func startTraffic(t *testing.T, url string, params ...string) []*traffic {
-	var streams []*traffic
+// startTraffic runs checked traffic with two consumers for each URL parameter,
+// until the test ends. It returns a function that waits until all of it flows.
+func startTraffic(t *testing.T, url string, params ...string) (flowing func()) {
+	var streams []*drivertest.Traffic
 	for _, param := range params {
 		url, topic := with(url, param), ordered.Topic{Name: uniqueName(), Partitions: 4, Groups: []string{billing}}
-		tr := newTraffic(t, url, topic)
-		tr.consume(url, topic)
-		tr.consume(url, topic)
-		tr.send(5)
-		tr.await()
-		streams = append(streams, tr)
+		traffic := drivertest.StartTraffic(newProducer(t, url, topic), 12, newConsumer(t, url, topic), newConsumer(t, url, topic))
+		t.Cleanup(func() {
+			_, _, err := traffic.Finish(bounded(t))
+			assert.NoError(t, err, param)
+		})
+		streams = append(streams, traffic)
 	}
-	return streams
-}
-
-// through brings about a fault while messages are under way.
-func through(streams []*traffic, fault func()) {
-	for _, tr := range streams {
-		tr.send(100)
+	flowing = func() {
+		for i, traffic := range streams {
+			require.NoError(t, traffic.Flowing(bounded(t)), params[i])
+		}
 	}
-	fault()
-	for _, tr := range streams {
-		tr.send(20)
-	}
-	for _, tr := range streams {
-		tr.await()
-	}
+	flowing()
+	return flowing
 }
 
 func testRestarts(t *testing.T, server *brokers.Server) {
-	streams := startTraffic(t, server.URL(), "queue=quorum", "pack=true", "queue=classic")
+	flowing := startTraffic(t, server.URL(), "queue=quorum", "pack=true", "queue=classic")
 	for _, end := range []func() error{server.Kill, server.Stop} {
-		through(streams, func() {
-			require.NoError(t, end())
-			require.NoError(t, server.Restart(bounded(t)))
-		})
+		require.NoError(t, end())
+		require.NoError(t, server.Restart(bounded(t)))
+		flowing()
 	}
 }
 
@@ -133,16 +71,48 @@ func testFullQueue(t *testing.T, server *brokers.Server) {
 	for _, param := range []string{"queue=quorum", "pack=true", "queue=classic&pack=true"} {
 		t.Run(param, func(t *testing.T) {
 			t.Parallel()
-			url := with(server.URL(), param)
-			topic := ordered.Topic{Name: "short-" + uniqueName(), Partitions: 1, Groups: []string{billing}}
-			tr := newTraffic(t, url, topic)
-			eventually(t, "the queue refuses", func() bool {
-				tr.send(2)
-				return tr.producer.Stats().Retries > 0
-			})
-			tr.send(5)
-			tr.consume(url, topic)
-			tr.await()
+			testNacks(t, with(server.URL(), param))
 		})
 	}
+}
+
+func testNacks(t *testing.T, url string) {
+	const keys = 10
+	topic := ordered.Topic{Name: "short-" + uniqueName(), Partitions: 1, Groups: []string{billing}}
+	producer := newProducer(t, url, topic)
+	ctx, cancel := context.WithCancel(bounded(t))
+	var sent uint64
+	send := func() {
+		for range 3 {
+			sent++
+			for key := range keys {
+				require.NoError(t, producer.SendAsync(ctx, ordered.Message{Key: strconv.Itoa(key), Seq: sent}))
+			}
+		}
+	}
+	eventually(t, "the queue refuses", func() bool {
+		send()
+		return producer.Stats().Retries > 0
+	})
+	send()
+
+	var (
+		mu       sync.Mutex
+		last     = map[string]uint64{}
+		finished int
+	)
+	err := newConsumer(t, url, topic).Consume(ctx, ordered.HandlerFunc(func(_ context.Context, d *ordered.Delivery) error {
+		mu.Lock()
+		defer mu.Unlock()
+		assert.Equal(t, last[d.Key]+1, d.Seq, "key %s", d.Key)
+		if last[d.Key] = d.Seq; d.Seq == sent {
+			if finished++; finished == keys {
+				cancel()
+			}
+		}
+		return nil
+	}))
+	cancel()
+	require.NoError(t, err)
+	assert.Equal(t, keys, finished)
 }

@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 const (
@@ -71,8 +72,8 @@ func (c *conn) Writer(ctx context.Context, bt backend.Topic) (backend.Writer, er
 	c.mu.Lock()
 	durableAt := c.durableAt[t.Name]
 	c.mu.Unlock()
-	if err := sleep(ctx, time.Until(durableAt)); err != nil {
-		return nil, err
+	if !wait.Sleep(ctx, time.Until(durableAt)) {
+		return nil, context.Cause(ctx)
 	}
 	frameSize, err := administer(ctx, c, func(l *link) (int, error) { return l.Config.FrameSize, nil })
 	if err != nil {
