@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -47,22 +48,26 @@ func (p *pipeline) send(from, to int, keys ...string) {
 	require.NoError(p, producer.Close(p.Context()))
 }
 
+// consume runs a consumer with the usual effect, which before can prevent.
 func (p *pipeline) consume(config ordered.ConsumerConfig, before func(*ordered.Delivery) error) (_ *ordered.Consumer, stop func() error) {
+	return p.run(config, func(ctx context.Context, tx *redisstore.Tx, d *ordered.Delivery) error {
+		if err := before(d); err != nil {
+			return err
+		}
+		n, err := tx.Read().LLen(ctx, redisstore.Key(d.Key, "log")).Result()
+		tx.Queue("RPUSH", redisstore.Key(d.Key, "log"), fmt.Sprint(d.ID, "=", n+1))
+		return err
+	})
+}
+
+func (p *pipeline) run(config ordered.ConsumerConfig, effect func(context.Context, *redisstore.Tx, *ordered.Delivery) error,
+) (_ *ordered.Consumer, stop func() error) {
 	config.Group = "billing"
 	consumer, err := p.broker.Consumer(p.Context(), p.topic, config)
 	require.NoError(p, err)
 	ctx, cancel := context.WithCancel(p.Context())
 	result := make(chan error, 1)
-	go func() {
-		result <- consumer.Consume(ctx, dedup.Once(p.store, func(ctx context.Context, tx *redisstore.Tx, d *ordered.Delivery) error {
-			if err := before(d); err != nil {
-				return err
-			}
-			n, err := tx.Read().LLen(ctx, redisstore.Key(d.Key, "log")).Result()
-			tx.Queue("RPUSH", redisstore.Key(d.Key, "log"), fmt.Sprint(d.ID, "=", n+1))
-			return err
-		}))
-	}()
+	go func() { result <- consumer.Consume(ctx, dedup.Once(p.store, effect)) }()
 	stop = sync.OnceValue(func() error {
 		cancel()
 		return <-result
@@ -98,7 +103,7 @@ func TestOutagePausesHandlingAndLosesNothing(t *testing.T) {
 	f, server := private(t, redisstore.Config{}, map[string]string{"appendfsync": "always"})
 	p, keys := newPipeline(f, ""), []string{"a", "b", "c", "d", "e", "f", "g", "h"}
 	var down atomic.Bool
-	var calls, tripsWhileDown atomic.Int64
+	var calls, callsBefore, tripsWhileDown atomic.Int64
 	f.client.AddHook(beforeTrip(func([]redis.Cmder) error {
 		if down.Load() {
 			tripsWhileDown.Add(1)
@@ -111,12 +116,13 @@ func TestOutagePausesHandlingAndLosesNothing(t *testing.T) {
 	_, stop := p.consume(ordered.ConsumerConfig{MaxAttempts: 1}, func(*ordered.Delivery) error {
 		if calls.Add(1) == 150 {
 			assert.NoError(t, server.Kill())
+			callsBefore.Store(calls.Load())
 			down.Store(true)
 		}
 		return nil
 	})
 	require.Eventually(t, func() bool { return tripsWhileDown.Load() > 12 }, patience, poll)
-	assert.LessOrEqual(t, calls.Load(), int64(150+len(keys)), "handlers ran without the store")
+	assert.LessOrEqual(t, calls.Load(), callsBefore.Load()+int64(len(keys)), "handlers ran without the store")
 
 	require.NoError(t, server.Restart(t.Context()))
 	p.awaitDrained()
@@ -174,4 +180,23 @@ func TestParkedKeySurvivesAKilledServer(t *testing.T) {
 
 	p.consume(ordered.ConsumerConfig{}, func(*ordered.Delivery) error { return nil })
 	p.await(100, "stuck", "a")
+}
+
+func TestPartialMessageHoldsItsKeyUntilItIsSkipped(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(shared(t), "")
+	require.NoError(t, p.client.Set(t.Context(), p.name("list"), "of the wrong type", 0).Err())
+	p.send(1, 2, p.key)
+	consumer, _ := p.run(ordered.ConsumerConfig{}, func(_ context.Context, tx *redisstore.Tx, d *ordered.Delivery) error {
+		tx.Queue("APPEND", p.name("ids"), d.ID)
+		tx.Queue("RPUSH", p.name("list"), d.ID)
+		return nil
+	})
+	require.Eventually(t, func() bool { return strings.Contains(fmt.Sprint(consumer.Stuck()), "(RPUSH): WRONGTYPE") }, patience, poll)
+	assert.Equal(t, "1", p.get("ids"))
+
+	require.NoError(t, p.client.Del(t.Context(), p.name("list")).Err())
+	require.NoError(t, consumer.Skip(t.Context(), p.key, "1"))
+	require.Eventually(t, func() bool { return p.get("ids") != "1" }, patience, poll)
+	assert.Equal(t, "12", p.get("ids"))
 }

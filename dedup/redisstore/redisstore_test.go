@@ -38,10 +38,13 @@ func connect(t testing.TB, address string) redis.UniversalClient {
 	require.NoError(t, err)
 	var client redis.UniversalClient
 	if strings.Contains(hosts, ",") {
-		client = redis.NewUniversalClient(&redis.UniversalOptions{Addrs: strings.Split(hosts, ","), MasterName: params.Get("master_name")})
+		client = redis.NewUniversalClient(&redis.UniversalOptions{
+			Addrs: strings.Split(hosts, ","), MasterName: params.Get("master_name"), ReadTimeout: patience,
+		})
 	} else {
 		options, err := redis.ParseURL(address)
 		require.NoError(t, err)
+		options.ReadTimeout = patience
 		client = redis.NewClient(options)
 	}
 	t.Cleanup(func() { assert.NoError(t, client.Close()) })

@@ -123,6 +123,13 @@ func slotOnTheMove(f *fixture, server *brokers.Server) {
 func TestSentinel(t *testing.T) {
 	t.Parallel()
 	server := brokers.Private(t, brokers.Redis, brokers.Options{Sentinel: true})
+	failOverAfter := func(ms string) {
+		for i := range 3 {
+			_, err := server.Sentinel(i).Control(t.Context(), "sentinel", "set", brokers.SentinelMaster, "down-after-milliseconds", ms)
+			require.NoError(t, err)
+		}
+	}
+	failOverAfter("600000") // A primary that is only slow must stay, or writes are lost.
 
 	t.Run("Suite", func(t *testing.T) { runSuite(t, server.URL()) })
 
@@ -137,6 +144,7 @@ func TestSentinel(t *testing.T) {
 		f.count("a", ledger.Applied)
 		require.Eventually(t, func() bool { return replica.Get(t.Context(), f.name("n")).Val() == "1" }, patience, poll)
 		require.NoError(t, server.Node(0).Kill())
+		failOverAfter("2000")
 		require.Eventually(t, func() bool {
 			_, err := f.queue("b", []any{"INCR", f.name("n")})
 			return err == nil || !assert.ErrorIs(t, err, ordered.ErrPostponed)
