@@ -13,6 +13,7 @@ import (
 
 	"github.com/orderedmq/orderedmq/backend"
 	"github.com/orderedmq/orderedmq/backend/rocketmq/internal/remoting"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // patience covers the 30 s after which a broker registers with a new name server.
@@ -39,7 +40,7 @@ func patiently[T any](ctx context.Context, attempt func() (T, error)) (T, error)
 		if err == nil || backend.Fatal(err) || time.Now().After(deadline) {
 			return v, err
 		}
-		if !sleep(ctx, pauses.NextBackOff()) {
+		if !wait.Sleep(ctx, pauses.NextBackOff()) {
 			return v, errors.Join(ctx.Err(), err)
 		}
 	}
@@ -177,7 +178,7 @@ func (c *conn) Lag(ctx context.Context, t backend.Topic, group string) ([]backen
 		if err != nil || slices.ContainsFunc(lags, func(l backend.Lag) bool { return l.Messages > 0 }) {
 			return lags, err
 		}
-		if !sleep(ctx, indexDelay) { // People act on "drained", so look twice.
+		if !wait.Sleep(ctx, indexDelay) { // People act on "drained", so look twice.
 			return nil, ctx.Err()
 		}
 		return c.measure(ctx, r, group)

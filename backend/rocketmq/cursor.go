@@ -87,9 +87,9 @@ func (c *cursor) Fetch(ctx context.Context, dst []backend.Record, bytes int) (in
 }
 
 // read decodes the record at offset into r, and returns those that follow it.
-func (c *cursor) read(ctx context.Context, r *backend.Record, offset int64, wait bool) (rest []byte, err error) {
+func (c *cursor) read(ctx context.Context, r *backend.Record, offset int64, block bool) (rest []byte, err error) {
 	if len(c.unread) == 0 {
-		if c.unread, err = c.receive(ctx, offset, wait); err != nil {
+		if c.unread, err = c.receive(ctx, offset, block); err != nil {
 			return nil, err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // feed is a cursor whose records come from the listener's client.
@@ -18,7 +19,7 @@ type feed struct {
 	pulled    chan []pulledRecord
 	pending   []pulledRecord // only Fetch uses it
 	committed atomic.Int64   // the offset of the last commit
-	advanced  signal
+	advanced  wait.Signal
 	detached  chan struct{}
 }
 
@@ -28,7 +29,7 @@ type pulledRecord struct {
 }
 
 func newFeed(c *cursor) *feed {
-	f := &feed{cursor: c, pulled: make(chan []pulledRecord, 1), advanced: newSignal(), detached: make(chan struct{})}
+	f := &feed{cursor: c, pulled: make(chan []pulledRecord, 1), advanced: wait.NewSignal(), detached: make(chan struct{})}
 	f.committed.Store(c.next.Load())
 	return f
 }
@@ -107,7 +108,7 @@ func (f *feed) Commit(ctx context.Context, through int64, except []int64) (bool,
 	exact, err := f.cursor.Commit(ctx, through, except)
 	if err == nil {
 		f.committed.Store(resumeOffset(through, except))
-		f.advanced.raise()
+		f.advanced.Poke()
 	}
 	return exact, err
 }

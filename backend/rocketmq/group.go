@@ -10,6 +10,7 @@ import (
 
 	"github.com/orderedmq/orderedmq/backend"
 	"github.com/orderedmq/orderedmq/backend/rocketmq/internal/remoting"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // roster is a group's members as one broker lists them.
@@ -118,7 +119,7 @@ func (m *member) admit(ctx context.Context) error {
 		}
 		return nil // The sessions check again, and report what is wrong.
 	}
-	if check() == nil || !sleep(ctx, leaving) {
+	if check() == nil || !wait.Sleep(ctx, leaving) {
 		return ctx.Err()
 	}
 	return check()

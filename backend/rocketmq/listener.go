@@ -11,6 +11,8 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/hooks"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 const (
@@ -107,7 +109,7 @@ func (l *listener) allocate(_, id string, queues []*queue, _ []string) []*queue 
 		return nil
 	}
 	for _, s := range l.member.sessions { // The broker's notices go to the client.
-		s.wake.raise()
+		s.wake.Poke()
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -188,7 +190,7 @@ func (l *listener) detach(ctx context.Context, f *feed) {
 		case <-ctx.Done():
 		}
 	}
-	sleep(ctx, clientLockDelay)
+	wait.Sleep(ctx, clientLockDelay)
 
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()

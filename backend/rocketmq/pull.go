@@ -64,7 +64,7 @@ func (c *cursor) discardPulls() {
 }
 
 // receive returns the encoded records from offset on.
-func (c *cursor) receive(ctx context.Context, offset int64, wait bool) ([]byte, error) {
+func (c *cursor) receive(ctx context.Context, offset int64, block bool) ([]byte, error) {
 	if len(c.pulls) == 0 {
 		c.startPull(offset)
 	}
@@ -73,7 +73,7 @@ func (c *cursor) receive(ctx context.Context, offset int64, wait bool) ([]byte, 
 	select {
 	case reply = <-head.Reply:
 	default:
-		if !wait {
+		if !block {
 			return nil, errNothingYet
 		}
 		var err error

@@ -134,25 +134,3 @@ func (c *conn) qualify(kind, name string, limit int) (string, error) {
 	}
 	return name, nil
 }
-
-// signal is a wake-up call that is kept until it is heard.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 const (
@@ -25,7 +26,7 @@ type route struct {
 	layout layout
 	queues []queue // by partition
 	// stale asks for an early refresh.
-	stale signal
+	stale wait.Signal
 
 	latest  atomic.Pointer[view]
 	resized atomic.Pointer[error]
@@ -46,7 +47,7 @@ func (c *conn) route(ctx context.Context, t backend.Topic) (*route, error) {
 	case l.partitions() != t.Partitions:
 		return nil, errResized(topic, t.Partitions, l)
 	}
-	r := &route{conn: c, topic: topic, layout: l, queues: l.queues(topic), stale: newSignal()}
+	r := &route{conn: c, topic: topic, layout: l, queues: l.queues(topic), stale: wait.NewSignal()}
 	r.latest.Store(v)
 	return r, nil
 }
@@ -71,7 +72,7 @@ func (r *route) address(broker string) (string, error) {
 // follow refreshes r until ctx ends. While no name server answers, the last
 // addresses stay in use.
 func (r *route) follow(ctx context.Context) {
-	for sleep(ctx, routeRefreshMin) {
+	for wait.Sleep(ctx, routeRefreshMin) {
 		select {
 		case <-time.After(routeRefresh):
 		case <-r.stale:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/orderedmq/orderedmq/backend"
 	"github.com/orderedmq/orderedmq/backend/rocketmq/internal/remoting"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 const (
@@ -34,7 +35,7 @@ type session struct {
 	*member
 	broker string
 	lease  time.Duration
-	wake   signal
+	wake   wait.Signal
 	link   atomic.Pointer[remoting.Conn] // the latest connection, which may have failed
 	owners sync.WaitGroup
 
@@ -58,7 +59,7 @@ type session struct {
 
 func newSession(m *member, broker string) *session {
 	return &session{
-		member: m, broker: broker, lease: min(m.conn.lockTTL*4/5, maxLease), wake: newSignal(),
+		member: m, broker: broker, lease: min(m.conn.lockTTL*4/5, maxLease), wake: wait.NewSignal(),
 		locked: map[queue]bool{}, claims: map[queue]*backend.Lease{},
 	}
 }
@@ -80,7 +81,7 @@ func (s *session) run(ctx context.Context) {
 		s.revokeAll()
 		s.owners.Wait()
 		close(drained)
-		sleep(work, leaveTimeout)
+		wait.Sleep(work, leaveTimeout)
 		abort()
 	})
 
@@ -94,7 +95,7 @@ func (s *session) run(ctx context.Context) {
 			s.conn.log.Warn("rocketmq: out of touch with a broker; retrying", "broker", s.broker, "group", s.group, "error", err)
 		}
 		if failing = err != nil; failing {
-			s.route.stale.raise()
+			s.route.stale.Poke()
 		}
 		s.setInTouch(s.broker, !failing)
 		if failing || s.waiting() {
@@ -142,7 +143,7 @@ func (s *session) connect(ctx context.Context, address string) error {
 	if s.connected {
 		return nil
 	}
-	link, err := s.conn.dial(ctx, address, s.wake.raise)
+	link, err := s.conn.dial(ctx, address, s.wake.Poke)
 	if err != nil {
 		return err
 	}
@@ -310,7 +311,7 @@ func (s *session) claim(ctx context.Context, q queue, lease *backend.Lease) {
 	s.claimsMu.Unlock()
 	switch {
 	case err == nil:
-		s.wake.raise()
+		s.wake.Poke()
 	case backend.Fatal(err):
 		s.fail(err)
 	default:

@@ -78,7 +78,7 @@ func (w *writer) Append(ctx context.Context, batches []backend.Batch) {
 	for i := range batches {
 		b := &batches[i]
 		if b.Err = w.append(ctx, w.route.queues[b.Partition], encodeBatch(b.Messages)); b.Err != nil {
-			w.route.stale.raise()
+			w.route.stale.Poke()
 		}
 	}
 }
