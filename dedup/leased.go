@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/orderedmq/orderedmq/internal/wait"
 	"github.com/orderedmq/orderedmq/ordered"
 	"github.com/orderedmq/orderedmq/ordered/ledger"
 )
@@ -120,7 +121,7 @@ func (l *lease[T]) renew(ctx context.Context, asked time.Time, lose func()) {
 	// A timer, because the call that should renew the lease may hang.
 	expiry := time.AfterFunc(l.left(asked), lose)
 	defer expiry.Stop()
-	for sleep(ctx, l.ttl/5) {
+	for wait.Sleep(ctx, l.ttl/5) {
 		asked = time.Now()
 		attempt, done := context.WithTimeout(ctx, l.ttl/2)
 		ok, err := l.store.Lease(attempt, l.scope, l.key, l.token, l.ttl)
@@ -146,18 +147,8 @@ func (l *lease[T]) mark(ctx context.Context, refs []ledger.Ref) ([]ledger.Outcom
 		if err == nil {
 			return outcomes, nil
 		}
-		if !sleep(ctx, min(l.ttl/5, time.Second)) {
+		if !wait.Sleep(ctx, min(l.ttl/5, time.Second)) {
 			return nil, fmt.Errorf("%w: dedup: mark the handled message: %w", ordered.ErrPostponed, err)
 		}
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 	"github.com/orderedmq/orderedmq/ordered/ledger"
 )
 
@@ -46,7 +47,7 @@ func (s *session) own(f *feed, owned backend.Claim) {
 	c.share = newShare(c, c.Partition, c.Capacity, fmt.Sprintf("%spartition-%d", backend.HeaderPrefix, c.Partition))
 	c.calls, c.cancel = context.WithCancelCause(s.work)
 	s.update(func() { s.claims[c] = struct{}{} })
-	s.scans.wanted.poke()
+	s.scans.wanted.Poke()
 	s.log.Debug("partition claimed", "partition", c.Partition)
 
 	// The lease lives on through the drain, which the loops do not.
@@ -114,7 +115,7 @@ func (c *claim) fetchLoop(ctx context.Context) {
 		room := c.sched.mayFetch(c.share)
 		c.mu.Unlock()
 		if !room {
-			c.share.room.wait(ctx)
+			c.share.room.Wait(ctx)
 		} else if !c.fetch(ctx) {
 			return
 		}
@@ -175,7 +176,7 @@ func (c *claim) address(d *Delivery) {
 // commitLoop commits until ctx ends. It lets a request in flight finish, since
 // an abandoned one could land after the drain's final commit.
 func (c *claim) commitLoop(ctx context.Context) {
-	for c.share.dirty.wait(ctx) && c.share.hurry.waitFor(ctx, commitInterval) {
+	for c.share.dirty.Wait(ctx) && c.share.hurry.WaitFor(ctx, commitInterval) {
 		if !c.persist(ctx, "committing", func() error {
 			_, err := c.commit(c.calls)
 			return err
@@ -219,10 +220,10 @@ func (c *claim) upToDateLocked() bool { return c.recorded == c.share.settled }
 // of the partition and waits until that is committed, however long it takes.
 func (c *claim) expireLoop(ctx context.Context) {
 	round := min(max(c.binding.ledger.Traits().Retention/4, 50*time.Millisecond), time.Minute)
-	for sleep(ctx, round) {
+	for wait.Sleep(ctx, round) {
 		start := time.Now()
 		// One more round, because a broker that crashes forgets its last commits.
-		if !c.awaitCaughtUp(ctx, round) || !sleep(ctx, round) {
+		if !c.awaitCaughtUp(ctx, round) || !wait.Sleep(ctx, round) {
 			return
 		}
 		if err := c.binding.ledger.Expire(ctx, c.scope, time.Since(start)); err != nil && ctx.Err() == nil {
@@ -235,7 +236,7 @@ func (c *claim) expireLoop(ctx context.Context) {
 func (c *claim) awaitCaughtUp(ctx context.Context, poll time.Duration) bool {
 	for goal := int64(math.MaxInt64); ; {
 		newest, err := c.Cursor.Newest(ctx)
-		if !sleep(ctx, poll) {
+		if !wait.Sleep(ctx, poll) {
 			return false
 		}
 		c.mu.Lock()

@@ -104,7 +104,3 @@ func (p *Producer) unload(r *route, batches []backend.Batch) uint64 {
 	}
 	return sent
 }
-
-// noteworthy picks the failures in a row that an outage logs: ever fewer, and
-// not a lone one that heals at once.
-func noteworthy(failures int) bool { return failures > 1 && failures&(failures-1) == 0 }

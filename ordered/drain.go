@@ -74,7 +74,7 @@ func (c *claim) awaitQuiet(ctx context.Context) bool {
 		if ctx.Err() != nil || running == 0 {
 			return ctx.Err() == nil
 		}
-		c.share.quiet.wait(ctx)
+		c.share.quiet.Wait(ctx)
 	}
 }
 
@@ -116,7 +116,7 @@ func (c *claim) catchUp(start time.Time) error {
 				return fmt.Errorf("parking failed: %w", err)
 			}
 		default:
-			sh.quiet.waitFor(c.calls, drainParkAfter/10)
+			sh.quiet.WaitFor(c.calls, drainParkAfter/10)
 		}
 	}
 	return context.Cause(c.calls)

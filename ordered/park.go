@@ -20,7 +20,7 @@ const (
 // parkStuck moves the backlog of stuck keys to the store, so that their
 // partitions can commit past it.
 func (s *session) parkStuck() {
-	for failures := 0; s.sched.restless.wait(s.work); {
+	for failures := 0; s.sched.restless.Wait(s.work); {
 		var moves []move
 		s.update(func() {
 			lanes := s.sched.worthParking()
@@ -43,7 +43,7 @@ func (s *session) parkStuck() {
 			failures++
 			s.rideOut(s.work, "parking", failures, err)
 		}
-		s.sched.restless.poke()
+		s.sched.restless.Poke()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/orderedmq/orderedmq/internal/wait"
 	"github.com/orderedmq/orderedmq/ordered/ledger"
 )
 
@@ -20,7 +21,7 @@ const (
 
 // scans lets claims share the readings of the store's index of parked keys.
 type scans struct {
-	wanted  signal
+	wanted  wait.Signal
 	waiting []chan struct{} // for a scan that has yet to start; guarded by Consumer.mu
 }
 
@@ -36,12 +37,12 @@ type parkedView struct {
 func (s *session) awaitScan(ctx context.Context) bool {
 	done := make(chan struct{})
 	s.update(func() { s.scans.waiting = append(s.scans.waiting, done) })
-	s.scans.wanted.poke()
-	return signal(done).wait(ctx)
+	s.scans.wanted.Poke()
+	return wait.Signal(done).Wait(ctx)
 }
 
 func (s *session) scanParked() {
-	for pause := scanInterval; s.scans.wanted.waitFor(s.work, pause); {
+	for pause := scanInterval; s.scans.wanted.WaitFor(s.work, pause); {
 		var waiting []chan struct{}
 		var owning bool
 		s.update(func() { waiting, s.scans.waiting, owning = s.scans.waiting, nil, len(s.claims) > 0 })

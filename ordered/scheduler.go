@@ -6,6 +6,7 @@ import (
 	"github.com/gammazero/deque"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // scheduler decides which message runs next. It does no I/O and has no clock or
@@ -39,7 +40,7 @@ type scheduler struct {
 	// healthy samples the keys that succeed while many fail; see outage.
 	healthy map[string]struct{}
 	// restless is poked when a lane that is aside may need parking.
-	restless signal
+	restless wait.Signal
 
 	ignored uint64 // messages settled unseen
 }
@@ -95,7 +96,7 @@ func newScheduler(w window, byPartition bool) scheduler {
 	return scheduler{
 		window: w, byPartition: byPartition, batch: 1,
 		lanes: map[string]*lane{}, aside: map[*lane]struct{}{}, remembered: map[string]*trouble{},
-		healthy: map[string]struct{}{}, restless: newSignal(),
+		healthy: map[string]struct{}{}, restless: wait.NewSignal(),
 	}
 }
 
@@ -122,7 +123,7 @@ func (s *scheduler) add(sh *share, records []backend.Record, ds []Delivery, now 
 	s.detachStragglers(sh)
 	s.enlist(sh)
 	if len(s.aside) > 0 {
-		s.restless.poke()
+		s.restless.Poke()
 	}
 }
 
@@ -207,7 +208,7 @@ func (s *scheduler) advance(sh *share, t *turn) (started bool) {
 
 func (sh *share) checkQuiet() {
 	if sh.limit != open && sh.running == 0 {
-		sh.quiet.poke()
+		sh.quiet.Poke()
 	}
 }
 
@@ -291,7 +292,7 @@ func (s *scheduler) finish(t *turn, r result) {
 		r.skip.answer(ErrNotStuck)
 	}
 	if r.rest {
-		s.restless.poke()
+		s.restless.Poke()
 	}
 	clear(t.ds)
 	*t = turn{ds: t.ds[:0], positions: t.positions[:0]}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 	"github.com/orderedmq/orderedmq/ordered/ledger"
 )
 
@@ -47,7 +48,7 @@ func (c *Consumer) newSession(ctx context.Context, h Handler) (*session, error) 
 		return nil, invalid("Sequenced parks early messages, and this store could lose them; " +
 			"use a durable one (on Redis, appendonly yes), or accept the risk with Parking on")
 	}
-	s.scans.wanted = newSignal()
+	s.scans.wanted = wait.NewSignal()
 	s.ctx, s.stop = context.WithCancel(ctx)
 	s.work, s.abandon = context.WithCancel(context.WithValue(context.WithoutCancel(ctx), abortKey{}, s.abort))
 	return s, nil
@@ -162,7 +163,7 @@ func (s *session) rideOut(ctx context.Context, what string, failures int, err er
 	if ctx.Err() == nil && noteworthy(failures) {
 		s.log.Warn(what+" failed; retrying", "failures", failures, "error", err)
 	}
-	return sleep(ctx, outageBackoff.after(failures))
+	return wait.Sleep(ctx, outageBackoff.after(failures))
 }
 
 // scope names the consumer's records in a store.
@@ -180,7 +181,7 @@ const (
 // themselves need no timer.
 func (s *session) watch() {
 	var running []*lane
-	for tick := 1; sleep(s.work, tickInterval); tick++ {
+	for tick := 1; wait.Sleep(s.work, tickInterval); tick++ {
 		var hung []StuckKey
 		now := time.Now()
 		s.update(func() {
@@ -196,7 +197,7 @@ func (s *session) watch() {
 			}
 			if s.parking {
 				s.sched.markSlow(running, tick)
-				s.sched.restless.poke()
+				s.sched.restless.Poke()
 			}
 		})
 		for _, k := range hung {

@@ -159,7 +159,7 @@ func (c *Consumer) Skip(ctx context.Context, key, id string) error {
 			return fmt.Errorf("ordered: the skip is still pending: %w", ctx.Err())
 		}
 	case s != nil && c.cfg.Sequenced:
-		defer s.scans.wanted.poke()
+		defer s.scans.wanted.Poke()
 		if err := (Parked{Ledger: s.binding.ledger, Group: c.cfg.Group, Topic: c.topic.scope()}).Skip(ctx, key, id); err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // slot is the scheduler's record of an unsettled message.
@@ -50,11 +51,11 @@ type share struct {
 	aged         *slot
 	arrivedBytes int
 
-	starved bool   // in window.starved
-	room    signal // poked when the share may be able to fetch again
-	dirty   signal // poked when there is something to commit
-	hurry   signal // poked when the broker waits for that commit
-	quiet   signal // poked when a share that is not open has nothing running
+	starved bool        // in window.starved
+	room    wait.Signal // poked when the share may be able to fetch again
+	dirty   wait.Signal // poked when there is something to commit
+	hurry   wait.Signal // poked when the broker waits for that commit
+	quiet   wait.Signal // poked when a share that is not open has nothing running
 }
 
 // Values of share.limit.
@@ -67,7 +68,7 @@ func newShare(c *claim, partition, capacity int, keyless string) *share {
 	return &share{
 		claim: c, partition: partition, capacity: capacity, keyless: keyless, limit: open,
 		high: -1, reach: -1,
-		room: newSignal(), dirty: newSignal(), hurry: newSignal(), quiet: newSignal(),
+		room: wait.NewSignal(), dirty: wait.NewSignal(), hurry: wait.NewSignal(), quiet: wait.NewSignal(),
 	}
 }
 
@@ -151,7 +152,7 @@ func (w *window) pass(sl *slot) {
 	}
 	sl.passed = true
 	if sl.share.unseen--; sl.share.unseen == w.chunk-1 {
-		sl.share.room.poke()
+		sl.share.room.Poke()
 	}
 }
 
@@ -177,10 +178,10 @@ func (w *window) settle(sl *slot) {
 	sh.settled++
 	w.remove(sl)
 	if sh.uncommitted++; sh.uncommitted == 1 {
-		sh.dirty.poke()
+		sh.dirty.Poke()
 	}
 	if sh.capacity > 0 && (sh.uncommitted >= sh.capacity/4 || sh.cursor == nil && sh.held+sh.uncommitted >= sh.capacity) {
-		sh.hurry.poke()
+		sh.hurry.Poke()
 	}
 }
 
@@ -204,12 +205,12 @@ func (w *window) remove(sl *slot) {
 	case w.hasRoom():
 		for _, waiting := range w.starved {
 			waiting.starved = false
-			waiting.room.poke()
+			waiting.room.Poke()
 		}
 		clear(w.starved)
 		w.starved = w.starved[:0]
 	case sh.starved && w.belowFloor(sh):
-		sh.room.poke()
+		sh.room.Poke()
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // pool is the goroutines that run handlers. It grows on demand up to
@@ -17,11 +19,11 @@ type pool struct {
 	// rouses the next if it leaves some, so fast handlers stay on a few
 	// goroutines and slow ones fan out.
 	rousing bool
-	left    signal // poked when a worker ends
+	left    wait.Signal // poked when a worker ends
 }
 
 func (p *pool) init(mu *sync.Mutex) {
-	p.workers, p.work.L, p.left = map[*worker]struct{}{}, mu, newSignal()
+	p.workers, p.work.L, p.left = map[*worker]struct{}{}, mu, wait.NewSignal()
 }
 
 // worker is guarded by Consumer.mu, except that its goroutine reads turn and
@@ -80,7 +82,7 @@ func (c *Consumer) work(w *worker) {
 			c.finishLocked(w, r)
 		}
 		delete(p.workers, w)
-		p.left.poke()
+		p.left.Poke()
 		c.rouseLocked()
 		c.mu.Unlock()
 	}()
@@ -135,7 +137,7 @@ func (c *Consumer) dismiss() {
 	c.pool.work.Broadcast()
 	for len(c.pool.workers) > c.sched.running && c.session == nil {
 		c.mu.Unlock()
-		c.pool.left.waitFor(context.Background(), tickInterval)
+		c.pool.left.WaitFor(context.Background(), tickInterval)
 		c.mu.Lock()
 	}
 }
