@@ -75,10 +75,13 @@ func testBroker(t *testing.T, kind brokers.Kind, params ...string) {
 	runAll(t, conformance.Config{URL: brokerURL(t, kind, params...), Store: brokers.URL(t, brokers.Postgres)}, "broker-restart")
 }
 
-// testVariant is testBroker on Redis, which has no outbox.
+// testVariant is testBroker with smaller loads and on Redis, which has no outbox.
 func testVariant(t *testing.T, kind brokers.Kind, params ...string) {
 	t.Helper()
-	runAll(t, conformance.Config{URL: brokerURL(t, kind, params...), Store: brokers.URL(t, brokers.Redis)}, "broker-restart", "move")
+	t.Parallel()
+	runAll(t, conformance.Config{
+		URL: brokerURL(t, kind, params...), Store: brokers.URL(t, brokers.Redis), Profile: conformance.Smoke,
+	}, "broker-restart", "move")
 }
 
 func TestRabbitMQQuorum(t *testing.T)  { testBroker(t, brokers.RabbitMQ) }

@@ -87,6 +87,7 @@ func Check(ctx context.Context, config Config) (*Report, error) {
 
 // check hands each scenario to around, which may choose not to play it.
 func check(ctx context.Context, config Config, around func(name string, play func() *report.Result)) (*Report, error) {
+	ServeChild() // A child that got this far must not start children of its own.
 	p, err := config.plan()
 	if err != nil {
 		return nil, err

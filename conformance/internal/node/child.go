@@ -83,7 +83,7 @@ func Spawn(ctx context.Context, spec Spec, output io.Writer, record func(history
 	}
 	defer childEnd.Close()
 	last := &tail{}
-	cmd := exec.CommandContext(ctx, self, "-"+childFlag) //nolint:gosec // This program itself.
+	cmd := exec.CommandContext(ctx, self, "-"+childFlag)
 	cmd.Env = append(os.Environ(), childVariable+"=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	cmd.Stderr, cmd.ExtraFiles = io.MultiWriter(output, last), []*os.File{childEnd}
 	stdin, err := cmd.StdinPipe()

@@ -54,7 +54,7 @@ type Finding struct {
 	history.Violation
 	// History is the shortest that shows the violation.
 	History []history.Event `json:"history"`
-	// Faults are the last that fired before it showed.
+	// Faults are those that fired meanwhile.
 	Faults []history.Event `json:"faults"`
 }
 
@@ -72,20 +72,29 @@ func (r *Result) Judge(h *history.History) {
 	for _, v := range history.Check(h) {
 		r.Violations[v.Guarantee]++
 		if !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Problem == v.Problem }) {
-			r.Findings = append(r.Findings, Finding{Violation: v, History: history.Shrink(h, v), Faults: faultsBefore(h, v)})
+			short := history.Shrink(h, v)
+			r.Findings = append(r.Findings, Finding{Violation: v, History: short, Faults: faultsDuring(h, short, v.Key)})
 		}
 	}
 }
 
-func faultsBefore(h *history.History, v history.Violation) []history.Event {
-	const shown = 6
+// faultsDuring returns the faults that fired during a key's short history: the
+// first of each kind and target.
+func faultsDuring(h *history.History, short []history.Event, key string) []history.Event {
+	const most = 8
+	// The store is read long after the events that filled it.
+	short = slices.DeleteFunc(slices.Clone(short), func(e history.Event) bool { return e.Kind == history.Effect })
 	var faults []history.Event
 	for _, e := range h.Events {
-		if e.Kind == history.Injected && e.Time <= v.Time && (e.Key == "" || e.Key == v.Key) {
+		if len(short) == 0 || e.Time > short[len(short)-1].Time || len(faults) == most {
+			break
+		}
+		if e.Kind == history.Injected && e.Time >= short[0].Time && (e.Key == "" || e.Key == key) &&
+			!slices.ContainsFunc(faults, func(f history.Event) bool { return f.Fault == e.Fault && f.Node == e.Node }) {
 			faults = append(faults, e)
 		}
 	}
-	return slices.Clone(faults[max(0, len(faults)-shown):])
+	return faults
 }
 
 // Add merges the result of a run into that of the scenario's earlier runs.

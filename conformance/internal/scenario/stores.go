@@ -56,6 +56,8 @@ func storeOutage(r *run) {
 	if r.store.Commit == "" {
 		r.skipIf(noStoreNetwork)
 	}
+	// A store's client may complain on the standard error of its process.
+	r.processes = r.noProcesses == "" && !r.store.Local
 	// An outage is not the messages' fault, so it must not use up their attempts.
 	r.spec.Behaviour.Errors = 0
 	r.begin()

@@ -1,0 +1,58 @@
+package scenario
+
+import (
+	"io"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	_ "github.com/orderedmq/orderedmq/backend/mem"
+	"github.com/orderedmq/orderedmq/conformance/internal/history"
+	"github.com/orderedmq/orderedmq/conformance/internal/report"
+	"github.com/orderedmq/orderedmq/ordered"
+)
+
+func play(t *testing.T, script func(*run)) *report.Result {
+	t.Helper()
+	s := &Suite{URL: "mem://", Store: "mem://", Patience: time.Minute, Log: io.Discard}
+	return s.Play(t.Context(), define("test", "", script, durable), 1)
+}
+
+func TestAPlannedFaultMustFire(t *testing.T) {
+	result := play(t, func(r *run) {
+		r.plan(history.Join, history.Kill)
+		r.begin()
+		r.send(r.main, r.next("key"))
+	})
+	assert.Equal(t, []string{`the planned fault "kill" never fired`}, result.Errors)
+	assert.Equal(t, report.Errored, result.Status(durable))
+}
+
+func TestAStalledScriptIsAnError(t *testing.T) {
+	result := play(t, func(r *run) {
+		r.begin()
+		r.stall("Godot")
+	})
+	require.Len(t, result.Errors, 1)
+	assert.Contains(t, result.Errors[0], "in vain for Godot")
+}
+
+func TestAFailedRunRemovesItsTopicAndBlamesNoGuarantee(t *testing.T) {
+	var name string
+	result := play(t, func(r *run) {
+		name = r.name
+		r.begin()
+		r.send(r.main, r.next("key"))
+		r.must("go on", io.ErrUnexpectedEOF)
+	})
+	assert.Equal(t, []string{"go on: unexpected EOF"}, result.Errors)
+	assert.Empty(t, result.Violations)
+
+	client, err := ordered.Open(t.Context(), "mem://")
+	require.NoError(t, err)
+	defer client.Close(t.Context())
+	_, err = client.Declare(t.Context(), ordered.Topic{Name: name, Existing: true})
+	assert.ErrorContains(t, err, "does not exist")
+}
