@@ -113,11 +113,11 @@ func TestAnchorsShareSettings(t *testing.T) {
 	assert.Equal(t, ordered.Topic{Name: "b", Partitions: 3, Scope: "s"}, f.Topics["b"])
 	assert.Equal(t, ordered.Topic{Name: "c", Partitions: 4, Scope: "s"}, f.Topics["c"])
 
-	text := "topics:\n  t: &t {groups: [" + strings.Repeat("g,", 1000) + "]}\n"
+	text := []byte("topics:\n  t: &t {groups: [" + strings.Repeat("g,", 1000) + "]}\n")
 	for i := range 1000 {
-		text += fmt.Sprintf("  t%d: *t\n", i)
+		text = fmt.Appendf(text, "  t%d: *t\n", i)
 	}
-	_, err = load(t, text)
+	_, err = load(t, string(text))
 	assert.ErrorContains(t, err, "more than 50000 values")
 }
 
@@ -167,7 +167,7 @@ func TestEveryFieldLoadsAndIsDocumented(t *testing.T) {
 	} {
 		for _, field := range reflect.VisibleFields(section) {
 			if name := field.Tag.Get("yaml"); name != "" && name != "-" {
-				assert.True(t, strings.Contains(string(manual), "`"+name+"`"), "%s is not in the manual", name)
+				assert.Contains(t, string(manual), "`"+name+"`")
 				if _, err := load(t, fmt.Sprintf(layout, name+": x")); err != nil {
 					assert.NotContains(t, err.Error(), "unknown field")
 				}

@@ -51,7 +51,7 @@ func (g *group) join(ctx context.Context, spec backend.Member, offsetOnly bool) 
 	g.change(func() { g.members = slices.DeleteFunc(g.members, func(other *member) bool { return other == m }) })
 	m.claims.Wait()
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // Leaving on request is no error.
+		return nil
 	}
 	return g.topic.err()
 }

@@ -49,7 +49,7 @@ func (i instant) MarshalJSON() ([]byte, error) {
 	if text, err := i.Time.MarshalJSON(); err == nil {
 		return text, nil
 	}
-	return fmt.Appendf(nil, `"`+unixMillis+`"`, i.UnixMilli()), nil
+	return json.Marshal(fmt.Sprintf(unixMillis, i.UnixMilli()))
 }
 
 func (i *instant) UnmarshalJSON(data []byte) (err error) {

@@ -180,7 +180,7 @@ func (u *upload) receipt() receipt {
 func (r receipt) String() string {
 	switch {
 	case r.Unconfirmed > 0:
-		return fmt.Sprintf("sent %s and could not confirm %d; any line from %d on may or may not be stored",
+		return fmt.Sprintf("sent %s and could not confirm %d; to be sure of every line, go on from line %d",
 			counted(r.Sent, "message"), r.Unconfirmed, r.ThroughLine+1)
 	case r.Sent == 0:
 		return "sent nothing"

@@ -150,7 +150,7 @@ func TestProduceEndsWhileItsInputStaysOpen(t *testing.T) {
 		},
 		"silent broker": {
 			"mute://", func(*shell, func(), io.Writer) {},
-			exitFailure, "(?s)confirmed nothing for 1m0s.*no answer.*could not confirm 3; any line from 1 on",
+			exitFailure, "(?s)confirmed nothing for 1m0s.*no answer.*could not confirm 3; .*go on from line 1",
 		},
 		"deleted topic": {"mem://", func(s *shell, _ func(), input io.Writer) {
 			assert.NoError(s, s.client.DeleteTopic(s.Context(), ordered.Topic{Name: s.topic}))

@@ -179,7 +179,7 @@ func TestMetrics(t *testing.T) {
 		})
 		for name := range values {
 			name, _, _ = strings.Cut(name, " ")
-			assert.True(t, strings.Contains(string(manual), "`"+name+"`"), "%s is not in the manual", name)
+			assert.Contains(t, string(manual), "`"+name+"`")
 		}
 	})
 }
