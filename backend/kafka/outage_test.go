@@ -54,7 +54,7 @@ func (f *fixture) underTraffic(faults ...func()) {
 }
 
 func (f *fixture) restart(n *brokers.Node) func() {
-	return func() { require.NoError(f, n.Restart(testContext(f))) }
+	return func() { require.NoError(f, n.Restart(f.Context())) }
 }
 
 func (f *fixture) crash(n *brokers.Node) func() {
