@@ -39,7 +39,7 @@ func (s *Store) applyAlone(ctx context.Context, j *job, effect effectFunc) error
 	var called bool
 	err := sqldb.Retry(func() error {
 		called = false
-		return s.settle(ctx, []*job{j}, func(tx *transaction, _ int) error {
+		return s.settle(ctx, []*job{j}, false, func(tx *transaction, _ int) error {
 			called = true
 			return effect(ctx, tx, slices.Clone(j.plan.Fresh))
 		})
@@ -61,7 +61,7 @@ func blame(ctx context.Context, err error, called bool) error {
 
 // settle is one transaction: it claims the jobs, calls effect with the index of
 // each that has fresh messages, and commits if all succeed.
-func (s *Store) settle(ctx context.Context, jobs []*job, effect func(tx *transaction, i int) error) error {
+func (s *Store) settle(ctx context.Context, jobs []*job, pipelined bool, effect func(tx *transaction, i int) error) error {
 	return s.effects.WithConn(ctx, func(c *sql.Conn) error {
 		raw, err := c.BeginTx(ctx, &sql.TxOptions{Isolation: s.config.Isolation})
 		if err != nil {
@@ -75,7 +75,11 @@ func (s *Store) settle(ctx context.Context, jobs []*job, effect func(tx *transac
 			return nil
 		}
 
-		tx, err := s.lend(ctx, raw)
+		var q *queue
+		if pipelined {
+			q = &queue{send: func(all []Statement) ([]int64, error) { return s.config.Pipeline.run(ctx, c, all) }}
+		}
+		tx, err := s.lend(ctx, raw, q)
 		if err != nil {
 			return err
 		}

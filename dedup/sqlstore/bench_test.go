@@ -33,11 +33,17 @@ func BenchmarkOnce(b *testing.B) {
 		b.Run(string(dialect), func(b *testing.B) {
 			var single float64
 			b.Run("single", func(b *testing.B) { single = benchmarkOnce(b, dialect, sqlstore.Config{}) })
-			b.Run("grouped", func(b *testing.B) {
-				if grouped := benchmarkOnce(b, dialect, sqlstore.Config{GroupCommit: true}); single > 0 {
-					b.ReportMetric(grouped/single, "x-single")
-				}
-			})
+			compare := func(name string, config sqlstore.Config) {
+				b.Run(name, func(b *testing.B) {
+					if rate := benchmarkOnce(b, dialect, config); single > 0 {
+						b.ReportMetric(rate/single, "x-single")
+					}
+				})
+			}
+			compare("grouped", sqlstore.Config{GroupCommit: true})
+			if dialect == sqldb.Postgres {
+				compare("pipelined", pipelined)
+			}
 		})
 	}
 }

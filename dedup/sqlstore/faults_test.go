@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"log/slog"
 	"strconv"
 	"sync"
@@ -49,7 +48,8 @@ func TestLostConnectionIsNotTheMessagesFault(t *testing.T) {
 		f := openWith(t, url, storeurl.Options{SQL: config, Dialer: network.Dial})
 		_, err := f.apply("k", "1", func(ctx context.Context, tx sqlstore.Tx) error {
 			network.Down()
-			return fmt.Errorf("only the text survives: %s", f.write(ctx, tx, "k", "more").Error())
+			_, err := tx.ExecContext(ctx, "SELECT 1")
+			return errors.New("only the text survives: " + err.Error())
 		})
 		require.ErrorIs(t, err, ordered.ErrPostponed)
 		_, err = f.apply("k", "1", nil)
@@ -113,7 +113,9 @@ func TestFrozenOwnerLosesItsLocks(t *testing.T) {
 			cancel()
 			thaw()
 			require.NoError(t, err)
-			require.ErrorIs(t, <-result, ordered.ErrPostponed)
+			if err := <-result; err != nil { // It may have tried again, and found a duplicate.
+				require.ErrorIs(t, err, ordered.ErrPostponed)
+			}
 			assert.Equal(t, []string{"successor"}, successor.lines(key))
 		}
 	}, servers...)

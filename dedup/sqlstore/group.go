@@ -151,8 +151,11 @@ func (g *grouper) deadlocked(single bool) {
 
 // run gives each member a result. If one fails, the others are run without it.
 func (g *grouper) run(members []*member, single bool) {
+	pipelined := g.store.config.Pipeline != nil
 	for try := 0; try < groupTries && len(members) > 0; try++ {
-		last, calls, failed, err := g.attempt(members)
+		last, calls, failed, err := g.attempt(members, pipelined)
+		misled := errors.Is(err, errQueued)
+		pipelined = pipelined && !misled
 		switch {
 		case sqldb.IsConflict(err):
 			if calls > 0 {
@@ -164,11 +167,12 @@ func (g *grouper) run(members []*member, single bool) {
 			// An error may come from a neighbour's writes, which are now undone.
 			// Only that of the first handler is known to be its own.
 			verdict := errAlone
-			if calls == 1 && !errors.Is(err, errOverdue) {
+			if calls == 1 && !misled && !errors.Is(err, errOverdue) {
 				verdict = blame(members[last].ctx, err, true)
 			}
 			members[last].done <- verdict
 			members = slices.Concat(members[:last], members[last+1:])
+		case misled: // The next try shows each handler its own errors.
 		case err == nil:
 			finish(members, nil)
 			return
@@ -194,7 +198,7 @@ func finish(members []*member, err error) {
 
 // attempt is one transaction. It reports how many members had a turn, which was
 // the last, and whether that one failed.
-func (g *grouper) attempt(members []*member) (last, calls int, failed bool, err error) {
+func (g *grouper) attempt(members []*member, pipelined bool) (last, calls int, failed bool, err error) {
 	// The transaction lasts while anybody waits for it.
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -216,7 +220,7 @@ func (g *grouper) attempt(members []*member) (last, calls int, failed bool, err 
 	result := make(chan error, 1)
 	overdue := time.NewTimer(patience)
 	defer overdue.Stop()
-	err = g.store.settle(ctx, jobs, func(tx *transaction, i int) error {
+	err = g.store.settle(ctx, jobs, pipelined, func(tx *transaction, i int) error {
 		last, calls = i, calls+1
 		m := members[i]
 		effectCtx, interrupt := context.WithCancel(m.ctx)

@@ -40,11 +40,13 @@ func (f fixture) inOneGroup(n int, call func(i int)) {
 func eachWithOneLane(t *testing.T, test func(t *testing.T, f fixture), dialects ...sqldb.Dialect) {
 	t.Helper()
 	t.Parallel()
-	sqltest.Each(t, func(t *testing.T, url string) {
-		f := open(t, url, sqlstore.Config{GroupCommit: true})
+	run := func(t *testing.T, url string, config sqlstore.Config) {
+		f := open(t, url, config)
 		sqlstore.UseOneLane(f.SQL)
 		test(t, f)
-	}, dialects...)
+	}
+	sqltest.Each(t, func(t *testing.T, url string) { run(t, url, sqlstore.Config{GroupCommit: true}) }, dialects...)
+	t.Run("pipelined", func(t *testing.T) { run(t, sqltest.URL(t, sqldb.Postgres), pipelined) })
 }
 
 func TestGroupSharesATransaction(t *testing.T) {

@@ -52,6 +52,8 @@ func TestBadConfig(t *testing.T) {
 	for want, config := range map[string]sqlstore.Config{
 		"must not be negative": {Retention: -1},
 		"IdleTimeout is 5ns":   {IdleTimeout: 5},
+		"needs GroupCommit":    {Pipeline: pipelined.Pipeline},
+		"not pgx's own":        pipelined,
 		"TablePrefix":          {TablePrefix: "a; b"},
 	} {
 		_, err := sqlstore.New(t.Context(), f.DB, config)

@@ -40,6 +40,11 @@ type Config struct {
 	// several times faster for short handlers. They take turns, so a slow one
 	// delays the others, and they run again if one of them fails.
 	GroupCommit bool `yaml:"group_commit"`
+	// Pipeline, with GroupCommit, sends a group's statements together. A handler's
+	// ExecContext then returns before its statement has run; reading the result
+	// or making a query waits for it. If one fails, the handlers run again
+	// without the pipeline, so each still sees its own errors.
+	Pipeline Pipeline `yaml:"-"`
 
 	// Isolation is the level of the handlers' transactions. The default is the
 	// database's. A transaction that cannot be serialized is run again.
@@ -87,6 +92,8 @@ func open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	switch {
 	case config.Retention < 0 || config.ParkedBytes < 0 || config.Connections < 0:
 		return nil, fmt.Errorf("%w: Retention, ParkedBytes and Connections must not be negative", ordered.ErrConfig)
+	case config.Pipeline != nil && !config.GroupCommit:
+		return nil, fmt.Errorf("%w: Pipeline needs GroupCommit", ordered.ErrConfig)
 	case config.IdleTimeout < time.Second || config.IdleTimeout > 24*time.Hour:
 		return nil, fmt.Errorf("%w: IdleTimeout is %v, and must be between 1s and 24h", ordered.ErrConfig, config.IdleTimeout)
 	}
@@ -110,6 +117,15 @@ func open(ctx context.Context, db *sql.DB, config Config) (*Store, error) {
 	s.reads = s.writes
 	if n > 1 && d.Dialect == sqldb.SQLite {
 		s.reads = d.Pool(1, sqldb.Bookkeeping)
+	}
+	if config.Pipeline != nil {
+		err := s.writes.WithConn(ctx, func(c *sql.Conn) error {
+			_, err := config.Pipeline.run(ctx, c, []Statement{{Query: "SELECT 1"}})
+			return err
+		})
+		if err != nil {
+			return nil, fmt.Errorf("try the Pipeline: %w", err)
+		}
 	}
 	if config.GroupCommit {
 		s.groups = &grouper{store: s, width: min(maxLanes, s.effects.Size())}

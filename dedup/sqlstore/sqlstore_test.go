@@ -3,6 +3,7 @@ package sqlstore_test
 import (
 	"context"
 	"database/sql"
+	"regexp"
 	"sync"
 	"testing"
 	"time"
@@ -10,7 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/orderedmq/orderedmq/conformance/brokers"
 	"github.com/orderedmq/orderedmq/dedup/sqlstore"
+	"github.com/orderedmq/orderedmq/dedup/sqlstore/pgxpipeline"
 	"github.com/orderedmq/orderedmq/dedup/storetest"
 	"github.com/orderedmq/orderedmq/internal/sqldb"
 	"github.com/orderedmq/orderedmq/internal/sqltest"
@@ -26,8 +29,9 @@ const (
 )
 
 var (
-	scope   = ledger.Scope{Group: "billing", Topic: "orders"}
-	servers = []sqldb.Dialect{sqldb.Postgres, sqldb.MySQL}
+	scope     = ledger.Scope{Group: "billing", Topic: "orders"}
+	pipelined = sqlstore.Config{GroupCommit: true, Pipeline: pgxpipeline.Send}
+	servers   = []sqldb.Dialect{sqldb.Postgres, sqldb.MySQL}
 )
 
 // fixture is a store with a table of effects, which are lines in named logs.
@@ -107,10 +111,15 @@ func together(n int, call func(i int)) {
 	calls.Wait()
 }
 
-// eachMode runs test on each database, without and with group commit.
+// eachMode runs test on each database, without and with group commit, and on
+// PostgreSQL with a pipeline too.
 func eachMode(t *testing.T, test func(t *testing.T, url string, config sqlstore.Config), dialects ...sqldb.Dialect) {
 	t.Helper()
 	t.Parallel()
+	t.Run("pipelined", func(t *testing.T) {
+		t.Parallel()
+		test(t, sqltest.URL(t, sqldb.Postgres), pipelined)
+	})
 	for name, grouped := range map[string]bool{"single": false, "grouped": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -119,10 +128,16 @@ func eachMode(t *testing.T, test func(t *testing.T, url string, config sqlstore.
 	}
 }
 
+// parkingOnly names the suite's slow tests of code that group commit does not touch.
+var parkingOnly = regexp.MustCompile(`/(LargeMessagesAndLongQueues|ParkersKeepOrder|QueueIsAlwaysIndexed)$`)
+
 func TestSuite(t *testing.T) {
 	eachMode(t, func(t *testing.T, url string, config sqlstore.Config) {
 		f, rival := open(t, url, config), open(t, url, config)
 		storetest.Run(t, func(t *testing.T, wanted storetest.Config) storetest.Subject[sqlstore.Tx] {
+			if config.GroupCommit && parkingOnly.MatchString(t.Name()) {
+				brokers.Extended(t)
+			}
 			config := config
 			config.Retention, config.ParkedBytes = wanted.Retention, wanted.ParkedBytes
 			return storetest.Subject[sqlstore.Tx]{

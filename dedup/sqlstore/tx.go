@@ -38,12 +38,13 @@ type transaction struct {
 	used      bool        // since the last beat
 	rows      []*sql.Rows // that may be open
 	prepared  bool        // if so, there may be rows that it has not seen
+	queue     *queue      // nil without a pipeline
 	ended     error       // why the transaction must not commit
 }
 
 // lend prepares raw, which holds the markers, for handlers.
-func (s *Store) lend(ctx context.Context, raw *sql.Tx) (*transaction, error) {
-	t := &transaction{raw: raw, dialect: s.db.Dialect}
+func (s *Store) lend(ctx context.Context, raw *sql.Tx, q *queue) (*transaction, error) {
+	t := &transaction{raw: raw, queue: q, dialect: s.db.Dialect}
 	if t.dialect == sqldb.MySQL {
 		// After a deadlock MySQL begins anew, and would commit what follows
 		// without the markers. The savepoint goes wherever they go.
@@ -93,7 +94,10 @@ func (t *transaction) after(handlerErr error) error {
 		_ = rows.Close()
 	}
 	t.rows = t.rows[:0]
-	if handlerErr == nil || sqldb.IsConflict(t.ended) {
+	if handlerErr != nil {
+		t.flushLocked() // The error stands only if the handler was told the truth.
+	}
+	if handlerErr == nil || sqldb.IsConflict(t.ended) || errors.Is(t.ended, errQueued) {
 		return t.ended
 	}
 	return handlerErr
@@ -110,7 +114,14 @@ func (t *transaction) reclaim() {
 }
 
 func (t *transaction) commit(ctx context.Context) error {
+	t.mu.Lock()
+	t.flushLocked()
+	ended := t.ended
+	t.mu.Unlock()
 	t.reclaim()
+	if ended != nil {
+		return ended
+	}
 	if t.dialect == sqldb.MySQL {
 		if _, err := t.raw.ExecContext(ctx, "RELEASE SAVEPOINT ordmq_markers"); err != nil {
 			return fmt.Errorf("sqlstore: the transaction ended while the handler ran: %w", err)
@@ -141,6 +152,10 @@ func (t *transaction) noteLocked(ctx context.Context, err error) {
 func (t *transaction) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if queued := t.enqueueLocked(query, args); queued != nil {
+		return queued, nil
+	}
+	t.flushLocked()
 	result, err := t.raw.ExecContext(ctx, query, args...)
 	t.noteLocked(ctx, err)
 	return result, err
@@ -149,6 +164,7 @@ func (t *transaction) ExecContext(ctx context.Context, query string, args ...any
 func (t *transaction) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.flushLocked()
 	stmt, err := t.raw.PrepareContext(ctx, query)
 	t.prepared = true
 	t.noteLocked(ctx, err)
@@ -158,6 +174,7 @@ func (t *transaction) PrepareContext(ctx context.Context, query string) (*sql.St
 func (t *transaction) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.flushLocked()
 	rows, err := t.raw.QueryContext(ctx, query, args...) //nolint:rowserrcheck // The handler reads them.
 	if err == nil {
 		t.rows = append(slices.DeleteFunc(t.rows, isClosed), rows)
@@ -169,6 +186,7 @@ func (t *transaction) QueryContext(ctx context.Context, query string, args ...an
 func (t *transaction) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.flushLocked()
 	row := t.raw.QueryRowContext(ctx, query, args...)
 	t.noteLocked(ctx, row.Err())
 	return row

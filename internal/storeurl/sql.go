@@ -1,7 +1,6 @@
 package storeurl
 
 import (
-	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -9,6 +8,7 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite" // registers "sqlite"
 
@@ -17,9 +17,12 @@ import (
 
 func (l *location) postgres() (*sql.DB, error) {
 	config, err := pgx.ParseConfig(l.base + "?" + l.query.Encode())
+	if quoting, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
+		// It hides the password only as best it can.
+		err, quoting.ConnString = quoting, "postgres://..."
+	}
 	if err != nil {
-		// The outer error quotes the URL, and hides a password only as best it can.
-		return nil, fmt.Errorf("%w: %w", backend.ErrConfig, cmp.Or(errors.Unwrap(err), errors.New("a parameter is not valid for PostgreSQL")))
+		return nil, fmt.Errorf("%w: %w", backend.ErrConfig, err)
 	}
 	if l.Dialer != nil {
 		config.DialFunc = l.Dialer
