@@ -1,6 +1,7 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,8 @@ type feed struct {
 type pulledRecord struct {
 	backend.Record
 	err error
+	// garbled is set if the client may have lost the message's id.
+	garbled bool
 }
 
 func newFeed(c *cursor) *feed {
@@ -39,12 +42,18 @@ func (f *feed) push(messages []*primitive.MessageExt) {
 	records := make([]pulledRecord, len(messages))
 	for i, m := range messages {
 		r := &records[i]
-		r.Pos, r.ID, r.Time = m.QueueOffset, m.OffsetMsgId, time.UnixMilli(m.BornTimestamp)
+		r.Pos, r.Time = m.QueueOffset, time.UnixMilli(m.BornTimestamp)
 		r.Body = m.Body[:len(m.Body):len(m.Body)]
+		flags := int(m.SysFlag)
+		size := recordOverhead + hostSize(flags&flagBornHostV6) + hostSize(flags&flagStoreHostV6) + len(m.Topic) + len(m.Body)
 		for name, value := range m.GetProperties() {
 			setProperty(&r.Message, name, value)
+			size += len(name) + len(value) + 2
 		}
-		flags := int(m.SysFlag)
+		r.ID = cmp.Or(r.ID, m.OffsetMsgId)
+		// Of two properties with one name the client keeps the last, which may be
+		// the id of a whole batch. Only the record's size gives that away.
+		r.garbled = int(m.StoreSize)-size > len(nativeID)
 		if codec := flags & codecMask; flags&flagCompressed != 0 && (codec == codecLZ4 || codec == codecZstd) {
 			r.Body, r.err = inflate(r.Body, flags) // The client knows only zlib.
 		}
@@ -71,8 +80,11 @@ func (f *feed) Fetch(ctx context.Context, dst []backend.Record, bytes int) (int,
 		if r.Pos != f.next.Load() { // from a pull for an earlier claim, or after a loss
 			continue
 		}
-		if bytes -= r.Size(); n > 0 && (bytes < 0 || r.err != nil) {
+		if bytes -= r.Size(); n > 0 && (bytes < 0 || r.err != nil || r.garbled) {
 			break
+		}
+		if r.garbled {
+			return f.pullAgain(ctx, dst, bytes+r.Size())
 		}
 		if r.err != nil {
 			return 0, fmt.Errorf("%v: decompress the message at offset %d: %w", f, r.Pos, r.err)
@@ -85,6 +97,14 @@ func (f *feed) Fetch(ctx context.Context, dst []backend.Record, bytes int) (int,
 		return 0, f.checkIdle(ctx)
 	}
 	return n, nil
+}
+
+// pullAgain replaces the next pending records with the driver's own reading of them.
+func (f *feed) pullAgain(ctx context.Context, dst []backend.Record, bytes int) (int, error) {
+	n, err := f.cursor.Fetch(ctx, dst[:min(len(dst), len(f.pending))], bytes)
+	f.discardPulls()
+	f.unread, f.pending = nil, f.pending[n:]
+	return n, err
 }
 
 // checkIdle finds out why nothing arrives: the client reports no error, and

@@ -3,6 +3,7 @@ package rocketmq_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"math"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/backend/rocketmq/internal/remoting"
 	"github.com/orderedmq/orderedmq/ordered"
 )
 
@@ -157,6 +159,39 @@ func TestReadsThePlainClient(t *testing.T) {
 	}, got[0])
 	assert.Equal(t, ids[7], got[3].ID+","+got[4].ID, "a batch's messages have only the broker's ids")
 }
+
+// Java's producer gives a batch an id of its own, which older brokers append to
+// the properties of each message. The test's batch comes with it appended.
+func checkIDsInJavasBatch(t *testing.T, params string) {
+	f := shared(t, 1)
+	client := f.open(params)
+	p := f.producer(client)
+	want := []string{"before"}
+	require.NoError(t, p.Send(f.ctx, ordered.Message{Key: "0", ID: "before"}))
+	var batch []byte
+	for i := range 50 {
+		id := fmt.Sprint("own-", i)
+		entry := append(make([]byte, 22), "KEYS\x010\x02UNIQ_KEY\x01"+id+"\x02UNIQ_KEY\x01batch\x02"...)
+		binary.BigEndian.PutUint32(entry, uint32(len(entry)))
+		binary.BigEndian.PutUint16(entry[20:], uint16(len(entry)-22))
+		batch, want = append(batch, entry...), append(want, id)
+	}
+	reply := f.raw(f.broker(), remoting.Command{Code: remoting.SendBatch, Body: batch, Fields: remoting.Fields{
+		"a": "java", "b": f.topic.Name, "c": f.topic.Name, "d": "1", "e": "0", "f": "0", "g": "1", "h": "0", "m": "true",
+	}})
+	require.Equal(t, remoting.OK, reply.Code, reply.Remark)
+	want = append(want, "after")
+	require.NoError(t, p.Send(f.ctx, ordered.Message{Key: "0", ID: "after"}))
+
+	var got []string
+	for _, m := range f.collect(client, len(want)) {
+		got = append(got, m.ID)
+	}
+	assert.Equal(t, want, got)
+}
+
+func TestIDsInJavasBatch(t *testing.T)         { checkIDsInJavasBatch(t, "") }
+func TestListenerIDsInJavasBatch(t *testing.T) { checkIDsInJavasBatch(t, listener) }
 
 func TestPlainListenerReadsOurs(t *testing.T) {
 	f := shared(t, 1)

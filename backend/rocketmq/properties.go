@@ -123,7 +123,9 @@ func setProperty(m *backend.Message, name, value string) {
 	case javaShardingKey, goShardingKey:
 		m.Key = value
 	case nativeID:
-		m.ID = value
+		if m.ID == "" { // Older brokers append a batch's id to each of its messages.
+			m.ID = value
+		}
 	case nativeTag:
 		m.Tag = value
 	default:

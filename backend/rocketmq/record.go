@@ -45,6 +45,8 @@ func encodeBatch(messages []backend.Message) []byte {
 
 // The format of a stored record.
 const (
+	recordOverhead = 75 // its size without hosts, body, topic and properties
+
 	magicShortTopic = -626843481
 	magicLongTopic  = -626843477
 
