@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -156,6 +157,33 @@ func TestClaimsOutliveACutConnection(t *testing.T) {
 	close(release)
 	y.awaitAll()
 	assert.EqualValues(t, 1, calls.Load(), "the running call was cancelled")
+}
+
+// A proxy in front of a broker that is down accepts connections and closes them.
+func TestPausesBetweenConnectionsThatFailAtOnce(t *testing.T) {
+	f := shared(t, 1)
+	broker, network := f.broker(), new(netfault.Network)
+	var down atomic.Bool
+	var dials atomic.Int32
+	y := f.tally()
+	m := f.consume(f.mustOpen(ordered.Config{URL: f.url, Dialer: func(ctx context.Context, kind, address string) (net.Conn, error) {
+		if !down.Load() || address != broker {
+			return network.Dial(ctx, kind, address)
+		}
+		dials.Add(1)
+		near, far := net.Pipe()
+		return near, far.Close()
+	}}), y.handler("a"))
+	require.Eventually(t, m.Ready, patience, tick)
+
+	began := time.Now()
+	down.Store(true)
+	network.Cut()
+	require.Eventually(t, func() bool { return dials.Load() >= 10 }, patience, tick)
+	assert.Greater(t, time.Since(began), time.Second, "%d connections", dials.Load())
+	down.Store(false)
+	y.send(f.producer(f.open("")), 1, 0)
+	y.awaitAll()
 }
 
 // Anybody can free a lock in its holder's name. The client's own listener would

@@ -112,6 +112,9 @@ func (s *session) run(ctx context.Context) {
 			return
 		case <-failed:
 			s.disconnect()
+			if failing { // A proxy accepts connections for a broker that is down.
+				wait.Sleep(work, pause)
+			}
 		case <-s.wake:
 		case <-time.After(pause):
 		}
