@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/orderedmq/orderedmq/internal/wait"
@@ -58,6 +59,7 @@ func Leased[T any](store Store[T], config LeaseConfig, f func(ctx context.Contex
 		if !errors.Is(err, errFresh) {
 			return outcomes, err
 		}
+		l.check()
 		if err = held.Err(); err == nil {
 			err = f(held, ds[0])
 		}
@@ -78,6 +80,9 @@ type lease[T any] struct {
 	scope      ledger.Scope
 	key, token string
 	ttl        time.Duration
+
+	granted atomic.Pointer[time.Time] // when the last request that succeeded was made
+	lose    func()                    // cancels the holder's context
 }
 
 // acquire takes the lease, and renews it until release is called. Held ends with
@@ -91,16 +96,14 @@ func (l *lease[T]) acquire(ctx context.Context) (held context.Context, release f
 		return nil, nil, fmt.Errorf("%w: dedup: another consumer has the key's lease", ordered.ErrPostponed)
 	}
 	held, cancel := context.WithCancelCause(ctx)
-	lose := func() { cancel(ErrLeaseLost) }
+	l.granted.Store(&asked)
+	l.lose = func() { cancel(ErrLeaseLost) }
 
 	// Renewal outlives ctx: a cancelled handler runs until it returns.
 	detached := context.WithoutCancel(ctx)
 	renewing, stop := context.WithCancel(detached)
 	var renewer sync.WaitGroup
-	renewer.Go(func() { l.renew(renewing, asked, lose) })
-	if l.left(asked) <= 0 {
-		lose()
-	}
+	renewer.Go(func() { l.renew(renewing) })
 	return held, func() {
 		stop()
 		renewer.Wait()
@@ -111,27 +114,37 @@ func (l *lease[T]) acquire(ctx context.Context) (held context.Context, release f
 	}, nil
 }
 
-// left returns how much longer a lease that was asked for then can be trusted.
+// left returns how much longer the lease can be trusted.
 // A tenth is kept back for the handler to stop in, and for clocks that drift.
-func (l *lease[T]) left(asked time.Time) time.Duration {
-	return l.ttl - l.ttl/10 - time.Since(asked)
+func (l *lease[T]) left() time.Duration {
+	return l.ttl - l.ttl/10 - time.Since(*l.granted.Load())
 }
 
-func (l *lease[T]) renew(ctx context.Context, asked time.Time, lose func()) {
+// check gives up a lease that has lapsed. It asks the clock, because a process
+// that wakes from a freeze may get here before its timers fire.
+func (l *lease[T]) check() {
+	if l.left() <= 0 {
+		l.lose()
+	}
+}
+
+func (l *lease[T]) renew(ctx context.Context) {
 	// A timer, because the call that should renew the lease may hang.
-	expiry := time.AfterFunc(l.left(asked), lose)
+	expiry := time.AfterFunc(l.left(), l.lose)
 	defer expiry.Stop()
 	for wait.Sleep(ctx, l.ttl/5) {
-		asked = time.Now()
+		asked := time.Now()
 		attempt, done := context.WithTimeout(ctx, l.ttl/2)
 		ok, err := l.store.Lease(attempt, l.scope, l.key, l.token, l.ttl)
 		done()
 		switch {
 		case err != nil:
 		case ok:
-			expiry.Reset(l.left(asked))
+			l.check() // A lease that lapsed may have been another's meanwhile.
+			l.granted.Store(&asked)
+			expiry.Reset(l.left())
 		default:
-			lose()
+			l.lose()
 			return
 		}
 	}

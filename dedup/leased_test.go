@@ -142,6 +142,30 @@ func TestLeaseGrantedTooLateStartsNoHandler(t *testing.T) {
 	})
 }
 
+// slowProbe answers whether a message is fresh just as the lease stops being trusted.
+type slowProbe struct{ *flakyStore }
+
+func (s slowProbe) Apply(ctx context.Context, scope ledger.Scope, refs []ledger.Ref,
+	effect func(context.Context, *memstore.Tx, []int) error,
+) ([]ledger.Outcome, error) {
+	outcomes, err := s.Store.Apply(ctx, scope, refs, effect)
+	s.down.Store(true)
+	time.Sleep(ttl - ttl/10)
+	return outcomes, err
+}
+
+// The answer and the lease's timer are due together, as when a frozen process wakes.
+func TestLapsedLeaseStartsNoHandlerBeforeItsTimerFires(t *testing.T) {
+	for range 100 {
+		leaseTest(t, func(l *leases) {
+			err := dedup.Leased(slowProbe{l.store}, dedup.LeaseConfig{}, func(context.Context, *ordered.Delivery) error {
+				return nil
+			}).Handle(l.Context(), delivery("k", "1"))
+			require.ErrorIs(l, err, dedup.ErrLeaseLost)
+		})
+	}
+}
+
 func TestCancelledHandlerKeepsItsLeaseAndItsSuccess(t *testing.T) {
 	leaseTest(t, func(l *leases) {
 		ctx, cancel := context.WithCancel(l.Context())
