@@ -31,11 +31,13 @@ func (c *claim) step(w *worker, ds []*Delivery, t *trouble, skip *skipRequest) r
 	var err error
 	applied := &w.counts.Applied
 	switch d := ds[0]; {
-	case skip != nil && skip.id == d.ID:
+	case skip != nil && t.failing() && skip.id == d.ID:
 		n := t.note()
 		n.Skipped = true
 		ds = ds[:1]
-		outcomes, err = c.bury(d, &n)
+		if outcomes, err = c.bury(d, &n); err == nil {
+			outcomes[0].Note = string(n.encode()) // The store may have it as a dead letter already.
+		}
 		defer func() { skip.answer(err) }()
 	case skip != nil:
 		skip.answer(ErrNotStuck)

@@ -53,7 +53,7 @@ func (c *Client) Consumer(ctx context.Context, t Topic, cfg ConsumerConfig) (*Co
 	}
 	cfg = cfg.withDefaults()
 	consumer := &Consumer{
-		client: c, cfg: cfg, topic: t, intake: newIntake(cfg),
+		client: c, cfg: cfg, topic: t, intake: newIntake(t, cfg),
 		log: c.log.With("topic", t.Name, "group", cfg.Group), claims: map[*claim]struct{}{},
 	}
 	partitions := 0

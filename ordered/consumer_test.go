@@ -264,3 +264,22 @@ func TestWrappedBindingEndsConsume(t *testing.T) {
 		assert.False(f, f.drained())
 	})
 }
+
+// Equal ids stand in for the empty ids of another client's messages on RabbitMQ.
+func TestLateSkipSparesTheNextMessage(t *testing.T) {
+	bubble(t, exactCommits, func(f *fixture) {
+		f.sendMessages(ordered.Message{Key: "a", ID: "same", Tag: "first"}, ordered.Message{Key: "a", ID: "same", Tag: "second"})
+		c := f.consume(ordered.ConsumerConfig{}, ordered.HandlerFunc(func(_ context.Context, d *ordered.Delivery) error {
+			if d.Tag == "first" && d.Attempt == 1 {
+				return errBoom
+			}
+			time.Sleep(time.Second)
+			f.note(d.Tag)
+			return nil
+		}))
+		pass(500 * time.Millisecond)
+		assert.ErrorIs(f, c.Skip(f.ctx, "a", ""), ordered.ErrNotStuck)
+		pass(5 * time.Second)
+		assert.Equal(f, "first second", f.noted(""))
+	})
+}

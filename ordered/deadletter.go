@@ -38,8 +38,8 @@ type DeadLetter struct {
 	Partition    int
 }
 
-// ParseDeadLetter reads a message from a dead-letter topic. A crash can leave
-// two copies there, with the same id.
+// ParseDeadLetter reads a message from a dead-letter topic. It may be there
+// twice, with the same id.
 func ParseDeadLetter(m Message) (DeadLetter, error) {
 	h := m.Headers
 	attempts, attemptsErr := strconv.Atoi(h[deadAttemptsHeader])
@@ -75,17 +75,17 @@ func (l DeadLetter) encode() Message {
 // groups had the original. It runs where it arrives, outside any sequence.
 func (l DeadLetter) Redrive() Message {
 	m := l.Message
-	m.ID = redriveIDPrefix(l.Group) + digest.Of(l.Topic, l.Key, l.ID).String()
+	m.ID = redrivePrefix(l.Topic) + shortDigest(l.Group) + digest.Of(l.Topic, l.Key, l.ID).String()
 	return m
 }
 
-const redrivenPrefix = backend.HeaderPrefix + "redrive-"
-
-func redriveIDPrefix(group string) string {
-	return redrivenPrefix + digest.Of(group).String()[:16] + "-"
+// redrivePrefix starts the ids of the messages that are redriven to a topic. On
+// any other topic, to which a handler may forward them, they are ordinary.
+func redrivePrefix(topic string) string {
+	return backend.HeaderPrefix + "redrive-" + shortDigest(topic)
 }
 
-func isRedriven(id string) bool { return strings.HasPrefix(id, redrivenPrefix) }
+func shortDigest(name string) string { return digest.Of(name).String()[:16] + "-" }
 
 func (c *Consumer) declareDeadLetter(ctx context.Context) error {
 	t := c.cfg.DeadLetter
@@ -125,7 +125,11 @@ func (c *claim) publishDead(w *worker, d *Delivery, n note) error {
 		letter.Key = cmp.Or(letter.Key, c.share.keyless)
 		call := c.dead.newCall([]Message{letter.encode()}, false)
 		if err := c.dead.submit(c.calls, call, func(m *Message) error { return c.dead.writer.Check(m, 0) }); err != nil {
-			return Permanent(fmt.Errorf("sending it to the dead-letter topic: %w", err))
+			if !n.Skipped || c.calls.Err() != nil {
+				return Permanent(fmt.Errorf("sending it to the dead-letter topic: %w", err))
+			}
+			// A skip is the way out for a message that no topic will take.
+			c.log.Error("skipped message did not reach the dead-letter topic", "key", d.Key, "id", d.ID, "error", err)
 		}
 	}
 	what, count := "message sent to the dead-letter topic", &w.counts.DeadLettered

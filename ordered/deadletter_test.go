@@ -80,3 +80,37 @@ func TestBuriedMessageIsPublishedByTheNextOwnerAndNeverApplied(t *testing.T) {
 		assert.Equal(f, "a1", ids(f.read(deadLetters)))
 	})
 }
+
+func TestRedrivenIDIsOrdinaryOnOtherTopics(t *testing.T) {
+	bubble(t, exactCommits, func(f *fixture) {
+		next := ordered.Topic{Name: "invoices", Partitions: 1}
+		p, err := f.client.Producer(f.ctx, next, ordered.ProducerConfig{})
+		require.NoError(f, err)
+		f.send("a1")
+		f.consume(ordered.ConsumerConfig{MaxAttempts: 1}, ordered.HandlerFunc(func(ctx context.Context, d *ordered.Delivery) error {
+			if d.ID != "a1" {
+				require.NoError(f, p.Send(ctx, ordered.Message{Key: d.Key, ID: d.ID}))
+			}
+			return errBoom
+		}))
+		letter, err := ordered.ParseDeadLetter(f.read(deadLetters)[0])
+		require.NoError(f, err)
+		f.sendMessages(letter.Redrive())
+		pass(time.Second)
+		assert.Len(f, f.read(next), 1, "forwarded with its id")
+		assert.Len(f, f.read(deadLetters), 2, "died a second time")
+	})
+}
+
+func TestDeadMessageCanBeSkippedWithoutATopicForIt(t *testing.T) {
+	bubble(t, exactCommits, func(f *fixture) {
+		store := memstore.New(memstore.Config{})
+		f.send("a1")
+		require.NoError(f, f.consume(ordered.ConsumerConfig{MaxAttempts: 1}, once(store, failing("a1", errBoom))).stop())
+		f.send("a1 a2")
+		c := f.consume(ordered.ConsumerConfig{}, once(store, nil))
+		assert.NoError(f, c.Skip(f.ctx, "a", "a1"))
+		pass(time.Second)
+		assert.Equal(f, "a2", effects(store, "a"))
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 
 	"github.com/orderedmq/orderedmq/backend"
 	"github.com/orderedmq/orderedmq/internal/digest"
@@ -27,22 +28,28 @@ type Delivery struct {
 	flaw      error         // why it cannot be handled, such as a missing key
 	sequenced bool          // Seq decides when it runs
 	filtered  bool          // by its tag
+	redriven  bool          // from the dead-letter topic
 	ignored   bool          // it is settled without a turn
 }
 
 // IdempotencyKey returns 32 hexadecimal digits that identify the message within
-// its group and topic. They are the same on every redelivery and resend, so an
-// outside service can recognise a repeat by them. The result is empty for a
-// message without an id, which only another client can send, on RabbitMQ.
+// its group and topic: by its id, or under Sequenced by its number. They are the
+// same on every redelivery and resend, so an outside service can recognise a
+// repeat by them. The result is empty for a message with neither, which only
+// another client can send, on RabbitMQ.
 func (d *Delivery) IdempotencyKey() string {
-	if d.ID == "" {
-		return ""
-	}
 	group, topic := "", d.Topic
 	if d.scope != nil {
 		group, topic = d.scope.Group, d.scope.Topic
 	}
-	return digest.Of(group, topic, d.Key, d.ID).String()
+	switch {
+	case d.sequenced:
+		return digest.Of(group, topic, d.Key, "", strconv.FormatUint(d.Seq, 10)).String()
+	case d.ID == "":
+		return ""
+	default:
+		return digest.Of(group, topic, d.Key, d.ID).String()
+	}
 }
 
 // Handler handles one message. Returning nil settles it. An error or a panic

@@ -3,7 +3,7 @@ package ordered
 import (
 	"cmp"
 	"errors"
-	"fmt"
+	"strconv"
 	"sync"
 
 	"github.com/orderedmq/orderedmq/internal/codec"
@@ -58,30 +58,25 @@ func (c *claim) park(m move) error {
 	if c.Lease.Valid() {
 		err = c.binding.ledger.Park(c.calls, c.scope, key, parked)
 	}
-	if err == nil && m.trouble.failing() {
-		c.annotate(key, m.trouble)
-		c.log.Info("key parked in the store", "key", key, "partition", c.Partition)
-	}
+	var known bool
 	c.update(func() {
+		_, known = c.sched.indexed[key]
 		c.sched.endMove(m, err == nil)
 		if err == nil {
 			c.counts.Parked += uint64(len(parked))
 		}
 	})
+	if err == nil && !known && !c.cfg.Sequenced {
+		c.log.Info("key parked in the store", "key", key, "partition", c.Partition)
+	}
 	return err
-}
-
-// annotate tells operators, and the key's next owner, why it is parked.
-func (c *claim) annotate(key string, t *trouble) {
-	// A note only informs, and the next failure writes another.
-	_ = c.binding.ledger.Annotate(c.calls, c.scope, key, t.note().encode())
 }
 
 func encodeParked(d *Delivery) ledger.Parked {
 	p := ledger.Parked{ID: d.ID, Seq: d.Ref().Seq, Data: codec.Append(make([]byte, 0, d.Size()+32), &d.Message)}
 	if p.Seq != 0 {
 		// A sequenced message is known by its number, and may have no id.
-		p.ID = fmt.Sprintf("%d:%s", p.Seq, d.ID)
+		p.ID = strconv.FormatUint(p.Seq, 10)
 	}
 	return p
 }
@@ -127,8 +122,6 @@ func (c *claim) runParked(w *worker) result {
 		r = c.failed(nil, r.trouble, postponed(err), w)
 	case err == nil && len(page) == 0:
 		return result{trouble: t.trouble, skip: t.skip} // They are about a message in the window, if any.
-	case r.trouble != t.trouble:
-		c.annotate(key, r.trouble)
 	}
 	t.skip.answer(cmp.Or(err, ErrNotStuck)) // Unless runPage has.
 	r.settled, r.parked = 0, true

@@ -14,6 +14,7 @@ import (
 	"github.com/orderedmq/orderedmq/dedup"
 	"github.com/orderedmq/orderedmq/dedup/memstore"
 	"github.com/orderedmq/orderedmq/ordered"
+	"github.com/orderedmq/orderedmq/ordered/ledger"
 )
 
 // once lists, under its key, the id of each message for which try returns nil.
@@ -206,5 +207,104 @@ func TestMarkersOutlastOutagesAndThenExpire(t *testing.T) {
 		f.send("a1")
 		pass(0)
 		assert.Equal(f, "a1 a1", effects(store, "a"), "one after the retention is not")
+	})
+}
+
+func TestKeyThatFailsAfterParkingIsNoted(t *testing.T) {
+	bubble(t, exactCommits, func(f *fixture) {
+		store := memstore.New(memstore.Config{})
+		f.send(series("a", 1, 300))
+		c := f.consume(parking, once(store, func(_ context.Context, d *ordered.Delivery) error {
+			if d.ID != "a1" {
+				return nil
+			}
+			time.Sleep(3 * time.Second)
+			return ordered.Permanent(errBoom)
+		}))
+		pass(time.Minute)
+		require.True(f, c.Stuck()[0].Held)
+		assert.NotEmpty(f, f.parkedKeys(store)[0].Error)
+		assert.NoError(f, parkedIn(store).Skip(f.ctx, "a", "a1"))
+	})
+}
+
+type parkFailsOnce struct {
+	*memstore.Store
+	failed atomic.Bool
+}
+
+func (s *parkFailsOnce) Park(ctx context.Context, sc ledger.Scope, key string, ms []ledger.Parked) error {
+	if !s.failed.Swap(true) {
+		return errBoom
+	}
+	return s.Store.Park(ctx, sc, key, ms)
+}
+
+func TestKeyIsNotedAfterAFailedPark(t *testing.T) {
+	bubble(t, exactCommits, func(f *fixture) {
+		store := memstore.New(memstore.Config{})
+		f.send("a1")
+		f.consume(parking, ordered.Bind(&parkFailsOnce{Store: store}, 1,
+			func(context.Context, ledger.Scope, []*ordered.Delivery) ([]ledger.Outcome, error) {
+				return nil, ordered.Permanent(errBoom)
+			}))
+		pass(time.Minute)
+		assert.NotEmpty(f, f.parkedKeys(store)[0].Error)
+		assert.NoError(f, parkedIn(store).Skip(f.ctx, "a", "a1"))
+	})
+}
+
+func TestManyParkedKeysDoNotBlockAfterARestart(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		bubble(t, exactCommits, func(f *fixture) {
+			store := memstore.New(memstore.Config{})
+			h := once(store, func(_ context.Context, d *ordered.Delivery) error {
+				if strings.HasPrefix(d.Key, "bad") {
+					return errBoom
+				}
+				return nil
+			})
+			c := f.consume(parking, h)
+			for i := range 9 {
+				f.sendMessages(ordered.Message{Key: fmt.Sprint("bad", i)})
+				pass(2 * time.Second)
+			}
+			for i := range 50 {
+				f.sendMessages(ordered.Message{Key: fmt.Sprint("good", i)})
+			}
+			pass(time.Second)
+			require.Len(f, f.parkedKeys(store), 9)
+			if restart {
+				require.NoError(f, c.stop())
+				f.consume(parking, h)
+			}
+			for range 200 {
+				f.sendMessages(ordered.Message{Key: "bad0"})
+			}
+			f.send("z1")
+			pass(10 * time.Minute)
+			assert.Equal(f, "z1", effects(store, "z"), "restart=%v", restart)
+		})
+	}
+}
+
+type durable struct{ *memstore.Store }
+
+func (durable) Traits() ledger.Traits { return ledger.Traits{Durable: true, Retention: time.Hour} }
+
+func TestNextConsumeMayHaveNoStore(t *testing.T) {
+	bubble(t, exactCommits, func(f *fixture) {
+		store := memstore.New(memstore.Config{})
+		f.send("a1")
+		c := f.consume(ordered.ConsumerConfig{}, ordered.Bind(durable{store}, 1,
+			func(context.Context, ledger.Scope, []*ordered.Delivery) ([]ledger.Outcome, error) {
+				return nil, errBoom
+			}))
+		pass(2 * time.Second)
+		require.NoError(f, c.stop())
+		require.Len(f, f.parkedKeys(store), 1, "a durable store parks by default")
+		f.send("a2")
+		f.start(c.Consumer, f.handler(nil))
+		assert.Equal(f, "a2", f.noted(""))
 	})
 }

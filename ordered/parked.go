@@ -90,8 +90,9 @@ func (p Parked) requestRetry(ctx context.Context, k ledger.Key) error {
 	return p.Ledger.Annotate(ctx, p.scope(k.Partition), k.Key, n.encode())
 }
 
-// Skip is [Consumer.Skip] for a parked key. The message is given up at once.
-// The key's owner then logs it, and sends it to any dead-letter topic.
+// Skip is [Consumer.Skip] for a parked key. The message, or the missing number,
+// is given up at once and noted in the store. The key's owner then logs and
+// counts a message, and sends it to any dead-letter topic.
 func (p Parked) Skip(ctx context.Context, key, id string) error {
 	k, err := p.find(ctx, key)
 	if err != nil {

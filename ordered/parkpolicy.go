@@ -105,12 +105,12 @@ func (s *scheduler) crowds(l *lane) bool {
 
 // worthParking returns the lanes whose messages should move to the store.
 func (s *scheduler) worthParking() []*lane {
-	if s.outage() {
-		return nil
-	}
+	// Keys that are parked keep moving in any case. If they filled the window,
+	// no healthy key could get in to show that there is no outage.
+	closed := s.outage() || len(s.indexed) >= s.limit
 	var lanes []*lane
 	for l := range s.aside {
-		if !l.parkable() || l.head.share.limit != open || l.home == nil && len(s.indexed) >= s.limit {
+		if closed && l.home == nil || !l.parkable() || l.head.share.limit != open {
 			continue
 		}
 		failing := l.trouble.ownFault()
@@ -132,8 +132,6 @@ type move struct {
 	share   *share
 	ds      []Delivery
 	through int64
-	// trouble is set if the key is new to the store, which should note it.
-	trouble *trouble
 }
 
 // beginMove picks the first messages of a parkable lane, including any that are
@@ -141,9 +139,6 @@ type move struct {
 // EndMove must follow.
 func (s *scheduler) beginMove(l *lane) move {
 	m := move{lane: l, share: l.head.share}
-	if l.home == nil {
-		m.trouble = l.trouble
-	}
 	bytes := 0
 	for sl := l.head; sl != nil && sl.share == m.share && sl.d.flaw == nil && len(m.ds) < maxMove && bytes < maxMoveBytes; sl = sl.behind {
 		m.ds, m.through = append(m.ds, *sl.d), sl.pos

@@ -29,7 +29,8 @@ type scans struct {
 type parkedView struct {
 	keys     int
 	messages int64
-	backlog  map[string]int64 // of the keys that can run
+	backlog  map[string]int64  // of the keys that can run
+	counters map[string]uint64 // of the sequenced keys that can run
 	gaps     []StuckKey
 }
 
@@ -59,7 +60,7 @@ func (s *session) scanParked() {
 
 // scan reads the index, and sets the parked keys of owned partitions running.
 func (s *session) scan() error {
-	indexed, view := map[string]struct{}{}, parkedView{backlog: map[string]int64{}}
+	indexed, view := map[string]struct{}{}, parkedView{backlog: map[string]int64{}, counters: map[string]uint64{}}
 	for page, err := range parkedPages(s.work, s.binding.ledger, s.scope(0)) {
 		if err != nil {
 			return err
@@ -68,6 +69,7 @@ func (s *session) scan() error {
 			return fmt.Errorf("%w: keys are parked, and Order %s cannot put them back in their place; "+
 				"let them drain under Order %s first", ErrConfig, OrderPartition, OrderKey)
 		}
+		outdated := map[string]note{}
 		s.update(func() {
 			for _, k := range page {
 				// Without sequences, a key's parked messages come before any in
@@ -75,11 +77,21 @@ func (s *session) scan() error {
 				if k.First == 0 {
 					indexed[k.Key] = struct{}{}
 				}
-				if c := s.ownerLocked(k.Partition); c != nil {
-					c.adoptLocked(k, &view)
+				c := s.ownerLocked(k.Partition)
+				if c == nil {
+					continue
+				}
+				stored := decodeNote(k.Note)
+				if l := c.adoptLocked(k, stored, &view); l != nil && !stored.describes(l.trouble) {
+					outdated[k.Key] = l.trouble.note()
 				}
 			}
 		})
+		// Notes tell operators, and a key's next owner, why it is parked. If
+		// writing one fails, the next scan finds it outdated again.
+		for key, n := range outdated {
+			_ = s.binding.ledger.Annotate(s.work, s.scope(0), key, n.encode())
+		}
 	}
 	s.update(func() { s.sched.indexed, s.parked = indexed, view })
 	return nil
@@ -96,21 +108,30 @@ func (s *session) ownerLocked(partition int) *claim {
 	return nil
 }
 
-func (c *claim) adoptLocked(k ledger.Key, view *parkedView) {
+// adoptLocked returns the lane that runs a parked key, or nil if none is to yet.
+func (c *claim) adoptLocked(k ledger.Key, n note, view *parkedView) *lane {
 	view.keys++
 	view.messages += k.Messages
 	if hasGap(k) {
 		if len(view.gaps) < maxGaps {
 			view.gaps = append(view.gaps, stuckInStore(k))
 		}
-		return
+		return nil
 	}
 	_, known := c.sched.lanes[k.Key]
 	if !known && len(c.sched.aside) >= c.cfg.Window {
-		return // A later scan has room for it.
+		return nil // A later scan has room for it.
+	}
+	if k.First != 0 {
+		// While the counter moves, the process that settled the predecessor is
+		// draining the key, and a second one would only race it.
+		last, seen := c.parked.counters[k.Key]
+		if view.counters[k.Key] = k.Counter; !known && !n.Retry && (!seen || last != k.Counter) {
+			return nil
+		}
 	}
 	view.backlog[k.Key] = k.Messages
-	l, n := c.sched.laneFor(k.Key), decodeNote(k.Note)
+	l := c.sched.laneFor(k.Key)
 	if !known {
 		c.sched.setTrouble(l, n.trouble(k.Key))
 	}
@@ -118,6 +139,7 @@ func (c *claim) adoptLocked(k ledger.Key, view *parkedView) {
 		l.endRest()
 	}
 	c.sched.restock(l, c.share)
+	return l
 }
 
 func hasGap(k ledger.Key) bool { return k.First > k.Counter+1 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -82,6 +83,7 @@ func TestGapShowsAndCanBeSkipped(t *testing.T) {
 		assert.Equal(f, "a1 a3 a4", effects(store, "a"))
 		assert.Equal(f, "b8", effects(store, "b"))
 		assert.Empty(f, c.Stuck())
+		assert.EqualValues(f, 1, c.Stats().Skipped)
 
 		f.send("a2 a5")
 		pass(0)
@@ -111,5 +113,57 @@ func TestSequenceSpansAnOldAndANewTopic(t *testing.T) {
 		f.send("a2")
 		pass(0)
 		assert.Equal(f, "a1 a2 a3 a4", effects(store, "a"))
+	})
+}
+
+func TestFilteredMessageNeedsNoIDToAdvanceTheSequence(t *testing.T) {
+	bubble(t, exactCommits, func(f *fixture) {
+		store, cfg := memstore.New(memstore.Config{}), sequenced
+		cfg.Tags, cfg.ID = "paid", ordered.Source{JSON: "payment"}
+		f.sendMessages(ordered.Message{Key: "a", Seq: 1, Tag: "created", Body: []byte(`{}`)},
+			ordered.Message{Key: "a", Seq: 2, Tag: "paid", Body: []byte(`{"payment":"p1"}`)})
+		c := f.consume(cfg, once(store, nil))
+		pass(time.Minute)
+		assert.Equal(f, "p1", effects(store, "a"), "%+v", c.Stuck())
+	})
+}
+
+func TestOneConsumerDrainsASequencedBacklog(t *testing.T) {
+	bubble(t, exactCommits, func(f *fixture) {
+		store, to := memstore.New(memstore.Config{}), 0
+		f.topic.Partitions, f.topic.PartitionFunc = 2, func(string, int) int { return to }
+		var running, overlaps atomic.Int32
+		h := once(store, func(_ context.Context, d *ordered.Delivery) error {
+			if running.Add(1) > 1 {
+				overlaps.Add(1)
+			}
+			defer running.Add(-1)
+			f.note(d.ID)
+			time.Sleep(50 * time.Millisecond)
+			return nil
+		})
+		f.consume(sequenced, h)
+		f.consume(sequenced, h)
+		pass(time.Second)
+		f.send(series("a", 2, 100))
+		pass(time.Second)
+		to = 1
+		f.send("a1")
+		pass(time.Minute)
+		assert.Zero(f, overlaps.Load(), "%d calls for 100 messages", len(strings.Fields(f.noted(""))))
+		assert.Equal(f, series("a", 1, 100), effects(store, "a"))
+	})
+}
+
+func TestSequencedIdempotencyKeyFollowsTheNumber(t *testing.T) {
+	bubble(t, exactCommits, func(f *fixture) {
+		f.sendMessages(ordered.Message{Key: "a", ID: "same", Seq: 1}, ordered.Message{Key: "a", ID: "same", Seq: 2})
+		f.consume(sequenced, once(memstore.New(memstore.Config{}), func(_ context.Context, d *ordered.Delivery) error {
+			f.note(d.IdempotencyKey())
+			return nil
+		}))
+		keys := strings.Fields(f.noted(""))
+		require.Len(f, keys, 2)
+		assert.NotEqual(f, keys[0], keys[1])
 	})
 }

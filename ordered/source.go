@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -50,8 +51,15 @@ func (s Source) validate(field string) error {
 	return nil
 }
 
+// fieldReader reads the sources of one message.
+type fieldReader struct {
+	msg    *Message
+	isJSON bool // known to be
+}
+
 // read returns the value, which is not empty, of a source other than Broker.
-func (s Source) read(m *Message) (value string, err error) {
+func (r *fieldReader) read(s *Source) (value string, err error) {
+	m := r.msg
 	switch {
 	case s.Header != "":
 		if value = m.Headers[s.Header]; value == "" {
@@ -59,6 +67,9 @@ func (s Source) read(m *Message) (value string, err error) {
 		}
 		return value, nil
 	case s.JSON != "":
+		if r.isJSON = r.isJSON || json.Valid(m.Body); !r.isJSON { // gjson would read what it can from anything.
+			return "", errors.New("the body is not valid JSON")
+		}
 		return readJSON(m.Body, s.JSON)
 	case s.ContentHash:
 		return digest.Of(m.Key, m.Tag, string(m.Body)).String(), nil
@@ -84,13 +95,15 @@ func readJSON(body []byte, path string) (string, error) {
 // intake turns records into deliveries.
 type intake struct {
 	key, id, seq *Source // nil for the message's own
-	needsJSON    bool
 	tags         tagFilter
 	sequenced    bool
-	redriven     string // how the ids of this group's redriven messages start
+	// The id of a redriven message starts with one of redrives, and goes on
+	// with group if it is meant for this one.
+	redrives []string
+	group    string
 }
 
-func newIntake(cfg ConsumerConfig) intake {
+func newIntake(t Topic, cfg ConsumerConfig) intake {
 	chosen := func(s Source) *Source {
 		if s.choices() == 0 {
 			return nil
@@ -98,10 +111,13 @@ func newIntake(cfg ConsumerConfig) intake {
 		return &s
 	}
 	tags, _ := parseTags(cfg.Tags) // Validate has checked it.
+	redrives := []string{redrivePrefix(t.Name), redrivePrefix(t.scope())}
+	for _, f := range cfg.Also {
+		redrives = append(redrives, redrivePrefix(f.Topic.Name))
+	}
 	return intake{
-		key: chosen(cfg.Key), id: chosen(cfg.ID), seq: chosen(cfg.Seq),
-		needsJSON: cfg.Key.JSON+cfg.ID.JSON+cfg.Seq.JSON != "",
-		tags:      tags, sequenced: cfg.Sequenced, redriven: redriveIDPrefix(cfg.Group),
+		key: chosen(cfg.Key), id: chosen(cfg.ID), seq: chosen(cfg.Seq), tags: tags, sequenced: cfg.Sequenced,
+		redrives: slices.Compact(redrives), group: shortDigest(cfg.Group),
 	}
 }
 
@@ -112,7 +128,7 @@ func (in *intake) read(d *Delivery, r *backend.Record, log string) {
 	if d.ignored = d.ignored || r.Void; d.ignored {
 		return
 	}
-	if log != "" && (d.ID == "" || in.id != nil && in.id.Broker && !isRedriven(d.ID)) {
+	if log != "" && (d.ID == "" || in.id != nil && in.id.Broker && !d.redriven) {
 		d.ID = log + "@" + strconv.FormatInt(r.Pos, 10)
 	}
 	d.flaw = in.extract(d)
@@ -124,10 +140,12 @@ func (in *intake) read(d *Delivery, r *backend.Record, log string) {
 
 // classify decides how d is to be settled.
 func (in *intake) classify(d *Delivery) {
-	if isRedriven(d.ID) {
-		// Its place in the sequence is taken, and other groups had the original.
-		d.ignored = !strings.HasPrefix(d.ID, in.redriven)
-		return
+	for _, prefix := range in.redrives {
+		if rest, ok := strings.CutPrefix(d.ID, prefix); ok {
+			// Its place in the sequence is taken, and other groups had the original.
+			d.redriven, d.ignored = true, !strings.HasPrefix(rest, in.group)
+			return
+		}
 	}
 	d.sequenced = in.sequenced
 	if in.tags.rejects(d.Tag) {
@@ -136,29 +154,28 @@ func (in *intake) classify(d *Delivery) {
 	}
 }
 
+// extract finds the key first, so that a message with another flaw holds it.
 func (in *intake) extract(d *Delivery) error {
-	if in.needsJSON && !json.Valid(d.Body) { // gjson would read what it can from anything.
-		return errors.New("the body is not valid JSON")
-	}
+	r := fieldReader{msg: &d.Message}
 	if in.key != nil {
-		key, err := in.key.read(&d.Message)
+		key, err := r.read(in.key)
 		if err != nil {
 			return fmt.Errorf("cannot find the key: %w", err)
 		}
 		d.Key = key
 	}
-	if isRedriven(d.ID) {
+	if d.redriven {
 		return nil
 	}
-	if in.id != nil && !in.id.Broker {
-		id, err := in.id.read(&d.Message)
+	if in.id != nil && !in.id.Broker && !d.filtered {
+		id, err := r.read(in.id)
 		if err != nil {
 			return fmt.Errorf("cannot find the id: %w", err)
 		}
 		d.ID = id
 	}
 	if in.seq != nil {
-		text, err := in.seq.read(&d.Message)
+		text, err := r.read(in.seq)
 		if err == nil {
 			d.Seq, err = strconv.ParseUint(text, 10, 63)
 		}

@@ -99,3 +99,14 @@ func TestBrokerIDsTellResendsApart(t *testing.T) {
 		assert.Equal(f, ordered.Counts{Applied: 2}, c.Stats().Counts)
 	})
 }
+
+func TestInvalidJSONHoldsItsKey(t *testing.T) {
+	bubble(t, exactCommits, func(f *fixture) {
+		h := map[string]string{"order": "o"}
+		f.sendMessages(ordered.Message{Key: "x", Headers: h, Body: []byte(`{"id":"o1"`)},
+			ordered.Message{Key: "x", Headers: h, Body: []byte(`{"id":"o2"}`)})
+		f.consume(ordered.ConsumerConfig{Key: ordered.Source{Header: "order"}, ID: ordered.Source{JSON: "id"}}, f.handler(nil))
+		pass(time.Second)
+		assert.Empty(f, f.noted(""))
+	})
+}

@@ -163,6 +163,7 @@ func (c *Consumer) Skip(ctx context.Context, key, id string) error {
 		if err := (Parked{Ledger: s.binding.ledger, Group: c.cfg.Group, Topic: c.topic.scope()}).Skip(ctx, key, id); err != nil {
 			return err
 		}
+		c.update(func() { c.counts.Skipped++ })
 		c.log.Warn("missing message skipped by an operator", "key", key, "id", id)
 		return nil
 	default:

@@ -1,6 +1,7 @@
 package ordered
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"strings"
@@ -127,6 +128,12 @@ func (t *trouble) note() note {
 	text := t.err.Error()
 	text = strings.ToValidUTF8(text[:min(len(text), maxErrorBytes)], "?")
 	return note{ID: []byte(t.id), Error: text, Attempts: t.attempts, Since: t.since, Held: t.held}
+}
+
+// describes reports whether n is up to date with t, and asks for nothing.
+func (n note) describes(t *trouble) bool {
+	now := t.note()
+	return !n.Retry && n.Error == now.Error && n.Attempts == now.Attempts && n.Held == now.Held && bytes.Equal(n.ID, now.ID)
 }
 
 // trouble returns what a new owner of a key takes over. It is due at once, even

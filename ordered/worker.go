@@ -134,6 +134,7 @@ func (c *Consumer) dismiss() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.session, c.parked, c.pool.idle = nil, parkedView{}, 0
+	c.sched.indexed = nil // The next handler may have another store, or none.
 	c.pool.work.Broadcast()
 	for len(c.pool.workers) > c.sched.running && c.session == nil {
 		c.mu.Unlock()
