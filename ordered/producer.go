@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // OrderedProducer sends messages so that those of one key stay in order.
@@ -56,6 +57,7 @@ type Producer struct {
 	onError   func(*SendError)
 	log       *slog.Logger
 	ids       idSource
+	spare     sync.Pool // of *sendCall
 	untrack   func()
 
 	ctx       context.Context // Ends the requests in flight, which outlive their senders.
@@ -138,14 +140,18 @@ func (p *Producer) send(ctx context.Context, msgs []Message, async bool) (err er
 		return nil
 	}
 	call := p.newCall(msgs, async)
-	if p.hooks.Send != nil {
-		copies := make([]*Message, len(msgs))
-		for i := range copies {
-			copies[i] = &call.msgs[i].msg
+	if p.hooks.Send == nil {
+		if err = p.submit(ctx, call, p.checkOwn); err == nil && !async {
+			p.recycle(call)
 		}
-		done := p.hooks.Send(ctx, p.topic.Name, copies)
-		defer func() { done(err) }()
+		return err
 	}
+	copies := make([]*Message, len(msgs))
+	for i := range copies {
+		copies[i] = &call.msgs[i].msg
+	}
+	done := p.hooks.Send(ctx, p.topic.Name, copies)
+	defer func() { done(err) }()
 	return p.submit(ctx, call, p.checkOwn)
 }
 
@@ -154,25 +160,35 @@ func (p *Producer) submit(ctx context.Context, call *sendCall, check func(*Messa
 		return call.rejected(err)
 	}
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if err := p.enqueueLocked(call); err != nil {
+	err := p.enqueueLocked(call)
+	if call.waiting = call.awaited > 0; call.waiting && call.wake == nil {
+		call.wake = wait.NewSignal()
+	}
+	p.mu.Unlock()
+	switch {
+	case err != nil:
 		return call.rejected(err)
+	case !call.waiting:
+		return nil
 	}
-	if call.awaited > 0 {
-		call.wake = make(chan struct{})
-		p.mu.Unlock()
-		select {
-		case <-call.wake:
-		case <-ctx.Done():
-		}
-		p.mu.Lock()
+	select {
+	case <-call.wake:
+		return call.outcome(nil) // The queue no longer touches what this reads.
+	case <-ctx.Done():
+		return p.interrupt(call, ctx.Err())
 	}
-	var interrupted error
-	if call.awaited > 0 {
-		interrupted = withCause(ctx.Err(), p.queue.partitions[call.msgs[len(call.msgs)-1].partition].cause)
-		p.queue.withdraw(call, interrupted)
+}
+
+// interrupt ends a call whose caller has stopped waiting.
+func (p *Producer) interrupt(call *sendCall, cause error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if call.waiting = false; call.awaited == 0 {
+		<-call.wake // It ended at the same moment.
 	}
-	return call.outcome(interrupted)
+	cause = withCause(cause, p.queue.partitions[call.msgs[len(call.msgs)-1].partition].cause)
+	p.queue.withdraw(call, cause)
+	return call.outcome(cause)
 }
 
 var errProducerClosed = fmt.Errorf("the producer is %w", ErrClosed)

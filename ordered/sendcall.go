@@ -35,24 +35,36 @@ func (s *idSource) next() string {
 	return string(text[:])
 }
 
+// maxSpareBody bounds the room for a body that a recycled call keeps.
+const maxSpareBody = 4 << 10
+
+// recycle keeps a call that succeeded for the next one. Collecting it as garbage
+// would take much of a sender's time.
+func (p *Producer) recycle(c *sendCall) {
+	*c = sendCall{wake: c.wake, body: c.body}
+	p.spare.Put(c)
+}
+
 // newCall copies messages, since they may outlive the call, and completes them.
 func (p *Producer) newCall(msgs []Message, async bool) *sendCall {
-	var call *sendCall
-	if len(msgs) == 1 { // The common case takes one allocation instead of two.
-		single := new(struct {
-			call sendCall
-			msgs [1]outgoing
-		})
-		call, single.call.msgs = &single.call, single.msgs[:]
-	} else {
-		call = &sendCall{msgs: make([]outgoing, len(msgs))}
+	call, _ := p.spare.Get().(*sendCall)
+	if call == nil {
+		call = new(sendCall)
 	}
-	call.async = async
+	if call.async, call.msgs = async, call.single[:]; len(msgs) > 1 {
+		call.msgs = make([]outgoing, len(msgs))
+	}
 	now := time.Now()
 	for i := range msgs {
 		m := &call.msgs[i].msg
 		*m = msgs[i]
-		m.Body, m.Headers = bytes.Clone(m.Body), maps.Clone(m.Headers)
+		m.Headers = maps.Clone(m.Headers)
+		if len(msgs) == 1 && len(m.Body) > 0 && len(m.Body) <= maxSpareBody {
+			call.body = append(call.body[:0], m.Body...)
+			m.Body = call.body
+		} else {
+			m.Body = bytes.Clone(m.Body)
+		}
 		if m.ID == "" {
 			m.ID = p.ids.next()
 		}

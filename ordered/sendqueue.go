@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // sendQueue decides which messages leave when, and what each outcome means. It
@@ -60,12 +61,17 @@ type sendCall struct {
 	// awaited counts the messages that are in line if async, and otherwise
 	// those that are not done. The call returns when it is 0.
 	awaited int
-	wake    chan struct{} // closed then, if the caller had to wait
+	waiting bool        // the caller is
+	wake    wait.Signal // poked for it then
+
+	// A call of one message, the common case, needs no further memory.
+	single [1]outgoing
+	body   []byte
 }
 
 func (c *sendCall) countDown() {
-	if c.awaited--; c.awaited == 0 && c.wake != nil {
-		close(c.wake)
+	if c.awaited--; c.awaited == 0 && c.waiting {
+		c.wake.Poke()
 	}
 }
 
@@ -290,9 +296,6 @@ func withCause(err, last error) error {
 func (q *sendQueue) finish(m *outgoing, err error) {
 	m.err = err
 	q.finished(m)
-	if !m.unattended {
-		m.call.countDown()
-	}
 	if m.stage == inLine {
 		q.line.remove(m)
 	} else {
@@ -302,4 +305,7 @@ func (q *sendQueue) finish(m *outgoing, err error) {
 	}
 	q.pending--
 	m.stage = done
+	if !m.unattended {
+		m.call.countDown() // Last, since the caller may then reuse m.
+	}
 }
