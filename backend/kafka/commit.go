@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -31,7 +33,13 @@ type commit struct {
 	lease     *backend.Lease
 	offset    int64
 	metadata  string
-	done      chan error
+	done      chan error // Nil if nobody waits for the outcome.
+}
+
+func (c *commit) finish(err error) {
+	if c.done != nil {
+		c.done <- err
+	}
 }
 
 // Commit implements [backend.Cursor].
@@ -81,11 +89,17 @@ func (c *cursor) tryCommit(ctx context.Context, settled progress.Progress) (exac
 
 // commitLoop sends one request at a time, with all the commits that are waiting.
 func (m *member) commitLoop(ctx context.Context) {
+	refresh := time.NewTicker(m.conn.session)
+	defer refresh.Stop()
 	for {
 		var batch []*commit
 		select {
 		case c := <-m.commits:
 			batch = append(batch, c)
+		case <-refresh.C:
+			m.refreshCommits(ctx)
+			refresh.Reset(m.conn.session) // A slow refresh must leave room for commits.
+			continue
 		case <-ctx.Done():
 			return
 		}
@@ -101,17 +115,42 @@ func (m *member) commitLoop(ctx context.Context) {
 	}
 }
 
+// refreshCommits repeats each claim's latest commit. While a group runs but none
+// of its members subscribes to a topic, as in a drain or when only the group's
+// other topics are being read, the broker expires that topic's commits by their
+// own age. A partition that had long been quiet would then be read again.
+func (m *member) refreshCommits(ctx context.Context) {
+	m.mu.Lock()
+	latest := slices.Collect(maps.Values(m.latest))
+	m.mu.Unlock()
+	for batch := range slices.Chunk(latest, maxCommits) {
+		m.sendCommits(ctx, batch)
+	}
+}
+
+// rememberLocked makes c the commit that refreshCommits repeats, unless its
+// claim is over. It counts even if it fails, since it may have been stored.
+func (m *member) rememberLocked(c commit) {
+	if m.claims[c.partition] == c.lease {
+		c.done = nil
+		m.latest[c.partition] = &c
+	}
+}
+
 // sendCommits checks the leases after it has read the generation. The broker
 // takes a commit of the current generation for any partition, owned or not.
 func (m *member) sendCommits(ctx context.Context, batch []*commit) {
 	m.mu.Lock()
 	who := m.identity
+	for _, c := range batch {
+		m.rememberLocked(*c)
+	}
 	m.mu.Unlock()
 	var sent []*commit
 	topic := offsetcommit.RequestTopic{Name: m.Topic.Name}
 	for _, c := range batch {
 		if !c.lease.Valid() {
-			c.done <- errNotOwner
+			c.finish(errNotOwner)
 			continue
 		}
 		sent = append(sent, c)
@@ -136,9 +175,9 @@ func (m *member) sendCommits(ctx context.Context, batch []*commit) {
 	})
 	for _, c := range sent {
 		if code, answered := codes[c.partition]; answered {
-			c.done <- brokerError(code, "")
+			c.finish(brokerError(code, ""))
 		} else {
-			c.done <- cmp.Or(err, errMalformed)
+			c.finish(cmp.Or(err, errMalformed))
 		}
 	}
 }

@@ -153,6 +153,34 @@ func TestLostGroupRepliesCostNoClaim(t *testing.T) {
 	}
 }
 
+// The broker can expire a commit by its age, even in a group that is running.
+func TestIdleClaimKeepsItsCommitFresh(t *testing.T) {
+	f := shared(t, 1)
+	f.store(f.writer(), 0, numbered(0, 10)...)
+	m, c := f.only()
+	f.read(c, 10)
+	f.commit(c, 7, 2, 5)
+	m.leave()
+
+	var network netfault.Network
+	m, c = f.via("session_timeout=4s", network.Dial).only()
+	refreshed := func() {
+		for range 2 { // The second follows the first's arrival.
+			sent := make(chan struct{})
+			network.DropReply(requestOf(protocol.OffsetCommit), func() { close(sent) })
+			receive(t, sent)
+		}
+	}
+	refreshed()
+	assert.EqualValues(t, 4, f.lag(), "what it inherited")
+
+	assert.Equal(t, "2", bodies(f.read(c, 1)))
+	f.commit(c, 2)
+	refreshed()
+	assert.EqualValues(t, 3, f.lag(), "what it committed")
+	m.leave()
+}
+
 // muteConn loses what is written to it once it is muted.
 type muteConn struct {
 	net.Conn

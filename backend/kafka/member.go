@@ -47,6 +47,7 @@ type member struct {
 	// every claim with a valid lease.
 	held   map[int32]bool
 	claims map[int32]*backend.Lease // Those whose Own is running.
+	latest map[int32]*commit        // The newest commit of each claim that has one.
 }
 
 // identity is how the coordinator knows a member.
@@ -57,7 +58,8 @@ type identity struct {
 
 const noGeneration = -1
 
-// Join implements [backend.Conn]. It gives up only on a fatal error.
+// Join implements [backend.Conn]. Once it has found the topic, it gives up only
+// on a fatal error.
 func (c *conn) Join(ctx context.Context, bm backend.Member) error {
 	coordinator, err := c.coordinator(bm.Group)
 	if err != nil {
@@ -81,7 +83,7 @@ func (c *conn) Join(ctx context.Context, bm backend.Member) error {
 		log:     c.log.With("topic", bm.Topic.Name, "group", bm.Group),
 		stop:    stop, changed: wait.NewSignal(), rejoin: wait.NewSignal(), commits: make(chan *commit),
 		identity: identity{generation: noGeneration}, rebalances: true,
-		claims: map[int32]*backend.Lease{},
+		claims: map[int32]*backend.Lease{}, latest: map[int32]*commit{},
 	}
 	var loops sync.WaitGroup
 	loops.Go(func() { topic.run(session, stop) })
@@ -148,9 +150,14 @@ func (m *member) claim(ctx context.Context, partitions []int32, term int) error 
 		c := newCursor(m, partition, backend.NewLease(m.until))
 		m.claims[partition] = c.lease
 		m.fetcher.add(c.inbox)
+		start, resumes := committed[partition]
+		if resumes {
+			metadata, _ := start.Metadata(l.log(), maxMetadata)
+			m.rememberLocked(commit{partition: partition, lease: c.lease, offset: start.Offset, metadata: metadata})
+		}
 		m.owners.Go(func() {
 			defer m.release(c)
-			if start, ok := committed[partition]; ok {
+			if resumes {
 				c.resume(start)
 			}
 			m.Own(backend.Claim{Partition: int(partition), Log: l.log(), Lease: c.lease, Cursor: c})
@@ -165,6 +172,7 @@ func (m *member) release(c *cursor) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.claims, c.partition)
+	delete(m.latest, c.partition)
 	if m.assigned[c.partition] {
 		return // The next tick offers it again.
 	}
