@@ -41,7 +41,7 @@ type conn struct {
 
 	mu      sync.Mutex
 	brokers []string // As of the last metadata.
-	answers string   // The broker that last answered a question about the cluster.
+	answers string   // The broker to ask first about the cluster.
 }
 
 func open(ctx context.Context, t backend.Target) (backend.Conn, error) {

@@ -40,6 +40,19 @@ type leader struct {
 // log returns the topic's id as Kafka's tools print it.
 func (l *layout) log() string { return base64.RawURLEncoding.EncodeToString(l.id[:]) }
 
+// trails reports whether other, which may be nil, is a later view of l's topic.
+func (l *layout) trails(other *layout) bool {
+	if other == nil || other.id != l.id || len(other.leaders) != len(l.leaders) {
+		return false
+	}
+	for partition, leader := range l.leaders {
+		if other.leaders[partition].epoch > leader.epoch {
+			return true
+		}
+	}
+	return false
+}
+
 func errNoLeader(partition int) error {
 	return fmt.Errorf("%w: partition %d has no leader; check the brokers that hold it", backend.ErrUnreachable, partition)
 }
@@ -57,9 +70,9 @@ func (c *conn) askAny(ctx context.Context, ask func(address string) error) error
 		}
 		err := ask(address)
 		if err == nil {
-			c.mu.Lock()
-			c.answers = address
-			c.mu.Unlock()
+			if i > 0 { // Otherwise it could undo a crossCheck.
+				c.prefer(address)
+			}
 			return nil
 		}
 		if errs = append(errs, err); ctx.Err() != nil || backend.Fatal(err) {
@@ -67,6 +80,12 @@ func (c *conn) askAny(ctx context.Context, ask func(address string) error) error
 		}
 	}
 	return errors.Join(errs...)
+}
+
+func (c *conn) prefer(address string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.answers = address
 }
 
 // callAny makes a round trip to whichever broker answers.
@@ -80,25 +99,47 @@ func callAny[R protocol.Message](ctx context.Context, c *conn, req protocol.Mess
 
 // metadata asks about the cluster and the given topics, and creates none.
 func (c *conn) metadata(ctx context.Context, topics ...string) (cluster, error) {
-	req := newRequest(nil, protocol.Metadata, c.pool.clientID).noTags().length(len(topics))
-	for _, name := range topics {
-		req = req.uuid(uuid.Nil).compactString(name).noTags()
-	}
-	req = req.int8(0).int8(0).noTags() // No automatic creation, no list of permissions.
-
 	var m cluster
-	err := c.askAny(ctx, func(address string) error {
-		return c.pool.use(ctx, address, quickTimeout, func(l *link) error {
-			return l.exchange(req, func(r *response) { m = readMetadata(r) })
-		})
+	err := c.askAny(ctx, func(address string) (err error) {
+		m, err = c.metadataFrom(ctx, address, topics...)
+		return err
 	})
 	if err != nil {
 		return cluster{}, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.brokers = slices.Collect(maps.Values(m.brokers))
+	c.brokers = slices.Sorted(maps.Values(m.brokers))
 	return m, nil
+}
+
+func (c *conn) metadataFrom(ctx context.Context, address string, topics ...string) (m cluster, err error) {
+	req := newRequest(nil, protocol.Metadata, c.pool.clientID).noTags().length(len(topics))
+	for _, name := range topics {
+		req = req.uuid(uuid.Nil).compactString(name).noTags()
+	}
+	req = req.int8(0).int8(0).noTags() // No automatic creation, no list of permissions.
+	err = c.pool.use(ctx, address, quickTimeout, func(l *link) error {
+		return l.exchange(req, func(r *response) { m = readMetadata(r) })
+	})
+	return m, err
+}
+
+// crossCheck asks a second broker about a topic, and makes it the one to ask
+// first if it knows of later leaders. A broker that is cut off from its cluster
+// goes on answering, and naming itself the leader.
+func (c *conn) crossCheck(ctx context.Context, known *layout) {
+	c.mu.Lock()
+	first := c.answers
+	others := slices.DeleteFunc(slices.Clone(c.brokers), func(address string) bool { return address == first })
+	c.mu.Unlock()
+	if len(others) == 0 {
+		return
+	}
+	m, err := c.metadataFrom(ctx, others[0], known.name)
+	if err == nil && known.trails(m.topics[known.name]) {
+		c.prefer(others[0])
+	}
 }
 
 // lookup returns a topic's layout, or the broker's reason for having none.

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +21,8 @@ const (
 	// metadataLag is how long a change of the topic must be reported before it
 	// is believed, since one broker's view may trail the cluster's.
 	metadataLag = time.Second
+	// crossCheckInterval is how often a second broker is asked.
+	crossCheckInterval = 5 * time.Second
 )
 
 // watcher follows a topic's leaders, and notices if the topic is deleted,
@@ -57,6 +60,16 @@ func (w *watcher) layout() *layout { return w.current.Load() }
 
 // run calls failed and returns if the topic becomes unusable for good.
 func (w *watcher) run(ctx context.Context, failed func(error)) {
+	ctx, stop := context.WithCancel(ctx)
+	var checker sync.WaitGroup
+	defer checker.Wait()
+	defer stop()
+	checker.Go(func() { // On its own, so that a silent broker delays no look-up.
+		for wait.Sleep(ctx, crossCheckInterval) {
+			w.conn.crossCheck(ctx, w.layout())
+		}
+	})
+
 	var doubt doubt
 	first := w.layout()
 	for wait.Sleep(ctx, minWatchInterval) && w.stale.WaitFor(ctx, watchInterval) {
