@@ -62,6 +62,23 @@ func TestUnknownOutcomeCausesNoDuplicateLossOrReorder(t *testing.T) {
 	}
 }
 
+// A broker remembers a producer's last five batches, and refuses older ones.
+func TestRequestDelayedBeyondTheBrokersMemoryIsNotStoredAgain(t *testing.T) {
+	f := shared(t, 1)
+	var network netfault.Network
+	w := f.via("", network.Dial).writer()
+	network.Withhold(requestOf(protocol.Produce), func() {})
+	requireUnknown(t, appendTo(testContext(t), w, 0, numbered(0, 1)))
+	for i := range 7 {
+		f.store(w, 0, numbered(i, 1)...)
+	}
+	network.Heal()
+	f.store(w, 0, numbered(7, 1)...)
+
+	_, c := f.only()
+	assert.Equal(t, "0 1 2 3 4 5 6 7", bodies(f.read(c, int(f.lag()))))
+}
+
 func TestSendToAnUnreachableLeaderIsNotSent(t *testing.T) {
 	f := shared(t, 1)
 	var network netfault.Network
