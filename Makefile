@@ -3,10 +3,10 @@
 SOAK ?= 10m
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 
-MODULES := . $(wildcard bench)
+MODULES := . bench
 GO_TEST = go test -count=1 -timeout $(TIMEOUT)
 
-.PHONY: test test-all soak lint bin/ordmq suite-race suite-listener suite-bench
+.PHONY: test test-all soak bench lint bin/ordmq suite-race suite-listener suite-bench
 .NOTPARALLEL:
 
 test: export ORDMQ_TEST_SERVERS = 1
@@ -22,6 +22,9 @@ soak: TIMEOUT ?= 60m
 soak:
 	ORDMQ_TEST_SERVERS=1 ORDMQ_SOAK=$(SOAK) $(GO_TEST) -v -run TestSoak ./conformance
 
+bench:
+	cd bench && go run .
+
 lint:
 	for module in $(MODULES); do (cd $$module && go vet ./... && $(GOLANGCI_LINT) run) || exit; done
 
@@ -36,4 +39,4 @@ suite-listener:
 	$(GO_TEST) -run Listener $(sort $(dir $(shell grep -rlE --include='*_test.go' --exclude-dir=bench '^func Test\w*Listener' .)))
 
 suite-bench:
-	$(if $(wildcard bench),cd bench && $(GO_TEST) ./...)
+	cd bench && $(GO_TEST) -parallel 6 ./...

@@ -45,6 +45,13 @@ func ParseKind(name string) (Kind, error) {
 // server of this kind, such as ORDMQ_TEST_KAFKA_URL.
 func (k Kind) Variable() string { return "ORDMQ_TEST_" + strings.ToUpper(string(k)) + "_URL" }
 
+// DefaultVersion returns the release that [Start] installs unless told otherwise.
+// A server that is not written in Java may come from the system instead.
+func (k Kind) DefaultVersion() string {
+	r, _ := newRelease(k, "", nil) // An unknown kind has none.
+	return r.version
+}
+
 // Options configures a server. The zero value is one plain node of the default
 // version.
 type Options struct {
