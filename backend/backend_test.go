@@ -1,7 +1,11 @@
 package backend_test
 
 import (
+	"crypto/tls"
+	"io"
+	"log"
 	"net"
+	"net/http/httptest"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -69,4 +73,17 @@ func TestLeaseEndsAtItsDeadlineForGood(t *testing.T) {
 		assert.False(t, lease.Renew(start.Add(time.Hour)))
 		assert.False(t, lease.Valid())
 	})
+}
+
+func TestDialTellsCertificateProblemsFromOutages(t *testing.T) {
+	server := httptest.NewUnstartedServer(nil)
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.TLS = &tls.Config{MaxVersion: tls.VersionTLS12, ClientAuth: tls.RequireAnyClientCert}
+	server.StartTLS()
+	defer server.Close()
+	for want, config := range map[string]*tls.Config{"check tls_ca": {}, "check tls_cert": {InsecureSkipVerify: true}} {
+		_, err := backend.Target{TLS: config}.Dial(t.Context(), server.Listener.Addr().String())
+		assert.ErrorIs(t, err, backend.ErrAuth)
+		assert.ErrorContains(t, err, want)
+	}
 }

@@ -142,7 +142,20 @@ func (t Target) Dial(ctx context.Context, address string) (net.Conn, error) {
 		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 			return nil, fmt.Errorf("%w: %s: %w; check tls_ca and tls_server_name", ErrAuth, address, err)
 		}
+		if rejected := TLSRejection(err); rejected != nil {
+			return nil, fmt.Errorf("%s: %w", address, rejected)
+		}
 		return nil, fmt.Errorf("%w: TLS handshake with %s: %w; check that the port speaks TLS", ErrUnreachable, address, err)
 	}
 	return secure, nil
+}
+
+// TLSRejection returns an [ErrAuth] if err is an alert from a TLS server, and
+// otherwise nil. A driver applies it to its first read, since TLS 1.3 gives its
+// verdict on a client's certificate only after the handshake.
+func TLSRejection(err error) error {
+	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
+		return fmt.Errorf("%w: %w; check tls_cert and tls_key", ErrAuth, err)
+	}
+	return nil
 }

@@ -3,9 +3,7 @@ package kafka
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"sync"
 	"time"
@@ -75,15 +73,15 @@ func (p *pool) connect(ctx context.Context, address string, greet func(context.C
 	}
 	l := &link{socket: socket, in: bufio.NewReader(socket), clientID: p.clientID}
 	err = l.run(ctx, quickTimeout, func(l *link) error { return greet(ctx, l) })
-	switch op, _ := errors.AsType[*net.OpError](err); {
+	switch rejected := backend.TLSRejection(err); {
 	case err == nil:
 		return l, nil
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case backend.Fatal(err):
 		return nil, fmt.Errorf("broker %s: %w", address, err)
-	case op != nil && op.Op == "remote error": // TLS 1.3 rejects a client only after the handshake.
-		return nil, fmt.Errorf("%w: %s: %w; check tls_cert and tls_key", backend.ErrAuth, address, err)
+	case rejected != nil:
+		return nil, fmt.Errorf("%s: %w", address, rejected)
 	default:
 		return nil, fmt.Errorf("%w: %s: %w; check that the port is a Kafka listener, and whether it needs tls=true",
 			backend.ErrUnreachable, address, err)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -121,9 +120,8 @@ func explainHandshake(address string, err error, readErr *error) error {
 	case reply != nil && !reply.Server && readErr != nil:
 		err = *readErr // The client blames the credentials for any hang-up.
 	}
-	// With TLS 1.3, the verdict on a client certificate comes after the handshake.
-	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
-		return fmt.Errorf("%w: %s: %w; check tls_cert and tls_key", backend.ErrAuth, address, err)
+	if rejected := backend.TLSRejection(err); rejected != nil {
+		return fmt.Errorf("%s: %w", address, rejected)
 	}
 	return fmt.Errorf("%w: AMQP handshake with %s: %w; check that RabbitMQ listens there, and whether it wants TLS",
 		backend.ErrUnreachable, address, err)

@@ -1,11 +1,11 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"regexp"
 	"strconv"
 	"strings"
@@ -37,12 +37,8 @@ func post[T any](ctx context.Context, p peer, code remoting.Code, arguments T) (
 }
 
 func accepted(reply *remoting.Command, err error) (*remoting.Command, error) {
-	// TLS 1.3 rejects a client's certificate only after the handshake.
-	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
-		return nil, fmt.Errorf("%w: %w; check tls_cert and tls_key", backend.ErrAuth, err)
-	}
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(backend.TLSRejection(err), err)
 	}
 	if reply.Code != remoting.OK {
 		return nil, classify(reply.Code, reply.Remark)
