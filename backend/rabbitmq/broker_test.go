@@ -101,7 +101,7 @@ func testKilledEarly(t *testing.T, server *brokers.Server) {
 	topic := newTopic(t, d, 1)
 	store(t, newWriter(t, d, topic), 0, numbered(0, 100))
 	require.NoError(t, server.Kill())
-	require.NoError(t, server.Restart(bounded(t)))
+	require.NoError(t, server.Restart(booting(t)))
 	lags, err := d.Lag(bounded(t), topic, billing)
 	require.NoError(t, err)
 	assert.Equal(t, []backend.Lag{{Messages: 100}}, lags)
@@ -152,4 +152,11 @@ func TestRabbitMQ313(t *testing.T) {
 		t.Run(kind+" deletion", func(t *testing.T) { testDeletion(t, url) })
 	}
 	testTroubles(t, server)
+}
+
+// booting bounds a node's start, which takes minutes on a busy machine.
+func booting(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	t.Cleanup(cancel)
+	return ctx
 }

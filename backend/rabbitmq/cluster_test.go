@@ -40,7 +40,7 @@ func TestCluster(t *testing.T) {
 
 		others = append(others, join(t, d, topic))
 		requireBalanced(t, partitions, others)
-		require.NoError(t, cluster.Node(0).Restart(bounded(t)))
+		require.NoError(t, cluster.Node(0).Restart(booting(t)))
 		others = append(others, join(t, doomed, topic))
 		requireBalanced(t, partitions, others)
 		for _, m := range others {
@@ -56,8 +56,11 @@ func TestCluster(t *testing.T) {
 		flowing := startTraffic(t, cluster.URL(), "pack=false", "pack=true")
 		for _, node := range cluster.Nodes() {
 			require.NoError(t, node.Kill())
+			killed := time.Now()
 			flowing()
-			require.NoError(t, node.Restart(bounded(t)))
+			recovered := time.Now()
+			require.NoError(t, node.Restart(booting(t)))
+			t.Logf("%s: flowing after %v, restarted in %v", node.Name(), recovered.Sub(killed), time.Since(recovered))
 			flowing()
 		}
 	})
@@ -75,6 +78,6 @@ func TestCluster(t *testing.T) {
 		defer cancel()
 		lags, err := d.Lag(ctx, adopted, billing)
 		assert.Error(t, err, "got %v", lags)
-		require.NoError(t, cluster.Restart(bounded(t)))
+		require.NoError(t, cluster.Restart(booting(t)))
 	})
 }

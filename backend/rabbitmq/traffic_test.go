@@ -60,7 +60,7 @@ func testRestarts(t *testing.T, server *brokers.Server) {
 	flowing := startTraffic(t, server.URL(), "queue=quorum", "pack=true", "queue=classic")
 	for _, end := range []func() error{server.Kill, server.Stop} {
 		require.NoError(t, end())
-		require.NoError(t, server.Restart(bounded(t)))
+		require.NoError(t, server.Restart(booting(t)))
 		flowing()
 	}
 }
