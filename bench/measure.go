@@ -73,11 +73,6 @@ func (b *bench) newJob(ctx context.Context, r row, c contender) (j *job, err err
 	if i := slices.IndexFunc(r.ours, func(ours contender) bool { return ours.name == c.name }); i >= 0 && b.profileDir != "" {
 		j.Profile = filepath.Join(b.profileDir, strings.ReplaceAll(r.id, "/", "-")+strings.Repeat("+", i)+".prof")
 	}
-	if c.build != nil {
-		if j.Built, err = build(ctx, c); err != nil {
-			return nil, err
-		}
-	}
 	if r.store != "" {
 		if j.StoreURL, err = b.url(ctx, r.store); err != nil {
 			return nil, err
@@ -85,9 +80,12 @@ func (b *bench) newJob(ctx context.Context, r row, c contender) (j *job, err err
 	}
 	if r.broker == inMemory {
 		j.URL = "mem://" + j.Topic
-		return j, nil
+	} else if j.URL, err = b.url(ctx, r.broker); err != nil {
+		return nil, err
 	}
-	j.URL, err = b.url(ctx, r.broker)
+	if c.build != nil {
+		j.Built, err = build(ctx, c)
+	}
 	return j, err
 }
 
