@@ -175,7 +175,7 @@ func (t *transaction) QueryContext(ctx context.Context, query string, args ...an
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.flushLocked()
-	rows, err := t.raw.QueryContext(ctx, query, args...) //nolint:rowserrcheck // The handler reads them.
+	rows, err := t.raw.QueryContext(ctx, query, args...)
 	if err == nil {
 		t.rows = append(slices.DeleteFunc(t.rows, isClosed), rows)
 	}

@@ -114,7 +114,7 @@ func startWorker(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	worker := exec.CommandContext(ctx, self, "-worker", o.run, "-crash-after", strconv.Itoa(o.crashAfter)) //nolint:gosec // This program.
+	worker := exec.CommandContext(ctx, self, "-worker", o.run, "-crash-after", strconv.Itoa(o.crashAfter))
 	worker.Env, worker.Stderr = append(os.Environ(), "ORDMQ_URL="+o.url, "ORDMQ_STORE="+o.store), os.Stderr
 	return worker.Run()
 }
