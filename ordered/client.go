@@ -61,17 +61,26 @@ func Open(ctx context.Context, url string) (*Client, error) {
 	return OpenConfig(ctx, Config{URL: url})
 }
 
-// OpenConfig connects to a broker. The context bounds only the call.
-func OpenConfig(ctx context.Context, cfg Config) (*Client, error) {
+// Target returns what [backend.Open] takes, for tools that work on a driver.
+func (cfg Config) Target() (backend.Target, error) {
 	target, err := backend.ParseURL(cfg.URL)
 	if err != nil {
-		return nil, fmt.Errorf("ordered: %w", err)
+		return backend.Target{}, fmt.Errorf("ordered: %w", err)
 	}
 	target.Username = cmp.Or(cfg.Username, target.Username)
 	target.Password = cmp.Or(cfg.Password, target.Password)
 	target.TLS = cmp.Or(cfg.TLS, target.TLS)
 	target.Logger = cmp.Or(cfg.Logger, target.Logger)
 	target.Dialer = cfg.Dialer
+	return target, nil
+}
+
+// OpenConfig connects to a broker. The context bounds only the call.
+func OpenConfig(ctx context.Context, cfg Config) (*Client, error) {
+	target, err := cfg.Target()
+	if err != nil {
+		return nil, err
+	}
 	conn, err := backend.Open(ctx, target)
 	if err != nil {
 		return nil, fmt.Errorf("ordered: %w", err)

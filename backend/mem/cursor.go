@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // progress is the set of positions below next, without those in gaps.
@@ -57,7 +58,7 @@ type cursor struct {
 	partition  int
 	lease      *backend.Lease
 	offsetOnly bool
-	appended   signal
+	appended   wait.Signal
 
 	mu     sync.Mutex
 	passed progress // committed before the claim, or fetched since
@@ -66,7 +67,7 @@ type cursor struct {
 func newCursor(g *group, partition int, s seat) *cursor {
 	return &cursor{
 		group: g, partition: partition, lease: s.lease, offsetOnly: s.owner.offsetOnly,
-		appended: newSignal(), passed: s.committed,
+		appended: wait.NewSignal(), passed: s.committed,
 	}
 }
 

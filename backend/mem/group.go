@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // group shares a topic's partitions among its members.
@@ -32,12 +33,12 @@ type seat struct {
 type member struct {
 	own        func(backend.Claim)
 	offsetOnly bool
-	evicted    signal
+	evicted    wait.Signal
 	claims     sync.WaitGroup
 }
 
 func (g *group) join(ctx context.Context, spec backend.Member, offsetOnly bool) error {
-	m := &member{own: spec.Own, offsetOnly: offsetOnly, evicted: newSignal()}
+	m := &member{own: spec.Own, offsetOnly: offsetOnly, evicted: wait.NewSignal()}
 	spec.Joined(true)
 	defer spec.Joined(false)
 
@@ -61,7 +62,7 @@ func (g *group) evict() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, m := range g.members {
-		m.evicted.raise()
+		m.evicted.Poke()
 	}
 	for _, s := range g.seats {
 		if s.lease != nil {

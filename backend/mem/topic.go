@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/internal/wait"
 )
 
 // topic holds channels only while it has members, so that it can outlive the
@@ -58,7 +59,7 @@ func errDeleted(topic string) error { return fmt.Errorf("%w: %q", backend.ErrTop
 type partition struct {
 	mu      sync.Mutex
 	log     []backend.Message // entries never change, so a snapshot is read without the lock
-	readers []signal
+	readers []wait.Signal
 }
 
 func (p *partition) append(msgs []backend.Message) {
@@ -69,7 +70,7 @@ func (p *partition) append(msgs []backend.Message) {
 	}
 	p.log = append(p.log, msgs...)
 	for _, reader := range p.readers {
-		reader.raise()
+		reader.Poke()
 	}
 }
 
@@ -79,26 +80,14 @@ func (p *partition) snapshot() []backend.Message {
 	return p.log
 }
 
-// watch raises s after each append, until stop is called.
-func (p *partition) watch(s signal) (stop func()) {
+// watch pokes s after each append, until stop is called.
+func (p *partition) watch(s wait.Signal) (stop func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.readers = append(p.readers, s)
 	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.readers = slices.DeleteFunc(p.readers, func(other signal) bool { return other == s })
-	}
-}
-
-// signal wakes one goroutine, now or at its next wait.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
+		p.readers = slices.DeleteFunc(p.readers, func(other wait.Signal) bool { return other == s })
 	}
 }

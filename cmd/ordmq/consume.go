@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/orderedmq/orderedmq/internal/wait"
 	"github.com/orderedmq/orderedmq/ordered"
 )
 
@@ -120,7 +121,7 @@ func (p *printer) print(_ context.Context, ds []*ordered.Delivery) error {
 // for d. Time spent joining, in an outage or on a slow reader does not count.
 func awaitIdle(ctx context.Context, consumer *ordered.Consumer, d time.Duration) {
 	var last ordered.ConsumerStats
-	for active := time.Now(); time.Since(active) < d && pause(ctx, min(d, 50*time.Millisecond)); {
+	for active := time.Now(); time.Since(active) < d && wait.Sleep(ctx, min(d, 50*time.Millisecond)); {
 		s := consumer.Stats()
 		if !s.Ready || !last.Ready || s.Buffered > 0 || s.Counts != last.Counts || len(s.Partitions) != len(last.Partitions) {
 			active = time.Now()

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/orderedmq/orderedmq/internal/storeurl"
+	"github.com/orderedmq/orderedmq/internal/wait"
 	"github.com/orderedmq/orderedmq/ordered"
 )
 
@@ -43,7 +44,7 @@ which RabbitMQ does not tell.`,
 			if store != nil {
 				defer store.Close()
 			}
-			for first := true; first || watch && pause(ctx, interval); first = false {
+			for first := true; first || watch && wait.Sleep(ctx, interval); first = false {
 				report, err := readLag(ctx, c, store, topic, consumer.Group)
 				if err != nil && !first { // A watch is most wanted during an outage.
 					if ctx.Err() == nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/orderedmq/orderedmq/internal/wait"
 	"github.com/orderedmq/orderedmq/ordered"
 )
 
@@ -113,7 +114,7 @@ func (u *upload) send(ctx context.Context, inputs <-chan input) error {
 			return ctx.Err()
 		case in, more := <-inputs:
 			if !more {
-				return nil
+				return ctx.Err() // An interrupt ends the input too.
 			}
 			if in.err == nil {
 				in.err = u.producer.SendAsync(ctx, in.message)
@@ -145,7 +146,7 @@ func (u *upload) watch(ctx context.Context, cmd *cobra.Command) error {
 	progress := newProgress(cmd, "sending")
 	defer progress.Finish() //nolint:errcheck // Progress is a courtesy.
 	var sent uint64
-	for moved := time.Now(); pause(ctx, 100*time.Millisecond); {
+	for moved := time.Now(); wait.Sleep(ctx, 100*time.Millisecond); {
 		stats := u.producer.Stats()
 		switch {
 		case stats.Failed > 0:
@@ -190,13 +191,3 @@ func (r receipt) String() string {
 }
 
 var errSendFailed = errors.New("a message could not be sent")
-
-// pause waits for d, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,12 +21,10 @@ const (
 // the only member of a group. It works on the driver, since a consumer cannot read
 // past a message without settling it, and has no notion of a topic's end.
 func scanClaims(ctx context.Context, cfg ordered.Config, t ordered.Topic, group string, visit func(backend.Claim) error) (err error) {
-	target, err := backend.ParseURL(cfg.URL)
+	target, err := cfg.Target()
 	if err != nil {
 		return err
 	}
-	target.Username, target.Password = cmp.Or(cfg.Username, target.Username), cmp.Or(cfg.Password, target.Password)
-	target.TLS, target.Logger = cmp.Or(cfg.TLS, target.TLS), cfg.Logger
 	conn, err := backend.Open(ctx, target)
 	if err != nil {
 		return err

@@ -221,3 +221,13 @@ func TestExitCodes(t *testing.T) {
 		assert.Contains(t, o.stderr, want.stderr, command)
 	}
 }
+
+func TestInterruptIsNotTheEndOfTheInput(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	inputs := make(chan input)
+	close(inputs)
+	for range 100 { // Both are ready, and select picks at random.
+		require.ErrorIs(t, new(upload).send(ctx, inputs), context.Canceled)
+	}
+}
