@@ -163,7 +163,10 @@ may then send some letters twice, under the same id.`,
 			if err != nil {
 				return err
 			}
-			r := &redrive{connection: c, dead: dead, producers: map[string]*ordered.Producer{}, sent: map[string]bool{}}
+			r := &redrive{
+				connection: c, dead: dead,
+				producers: map[string]*ordered.Producer{}, sent: map[string]bool{}, origins: map[topicKey]int{},
+			}
 			progress := newProgress(cmd, "redriving")
 			err = scanClaims(cmd.Context(), c.file.Broker, dead.topic, dead.reader, func(claim backend.Claim) error {
 				for {
@@ -189,7 +192,10 @@ type redrive struct {
 	dead      deadLetters
 	producers map[string]*ordered.Producer // by topic; the client closes them
 	sent      map[string]bool              // by new id
+	origins   map[topicKey]int             // the partition that each key's first letter came from
 }
+
+type topicKey struct{ topic, key string }
 
 // step sends and commits a claim's next letters, and reports whether to go on.
 func (r *redrive) step(ctx context.Context, claim backend.Claim) (more bool, err error) {
@@ -219,11 +225,17 @@ func (r *redrive) send(ctx context.Context, letters []ordered.DeadLetter) error 
 	byTopic := map[string][]ordered.Message{}
 	for _, l := range letters {
 		byTopic[l.Topic] = append(byTopic[l.Topic], l.Redrive())
+		if _, known := r.origins[topicKey{l.Topic, l.Key}]; !known {
+			r.origins[topicKey{l.Topic, l.Key}] = l.Partition
+		}
 	}
 	for name, msgs := range byTopic {
 		if r.producers[name] == nil {
 			topic := configuredTopic(r.file, name)
 			topic.Existing, topic.Groups = true, nil
+			if topic.Partitioner == "" { // The default need not be what the topic's producers use.
+				topic.PartitionFunc = func(key string, _ int) int { return r.origins[topicKey{name, key}] }
+			}
 			producer, err := r.Producer(ctx, topic, r.file.Producer)
 			if err != nil {
 				return err

@@ -81,3 +81,25 @@ func TestRedriveEndsThoughItsLettersDieAgain(t *testing.T) {
 	s.await("dead letters", func() bool { return consumer.Stats().DeadLettered == 2*n })
 	assert.Equal(t, n, strings.Count(s.ok("", "dead list TOPIC --group GROUP"), `"card \x1b[2Jdeclined"`))
 }
+
+func TestRedriveKeepsEachKeyInItsPartition(t *testing.T) {
+	s := newShell(t, "mem://")
+	consumer, stop := s.consume(ordered.ConsumerConfig{MaxAttempts: 1},
+		ordered.HandlerFunc(func(context.Context, *ordered.Delivery) error { return errDeclined }))
+	producer, err := s.client.Producer(t.Context(),
+		ordered.Topic{Name: s.topic, Partitions: 2, Partitioner: ordered.Numeric}, ordered.ProducerConfig{})
+	require.NoError(t, err)
+	want, got := map[string]int{}, map[string]int{}
+	for i := range 20 {
+		want[decimal(i)] = i % 2
+		require.NoError(t, producer.Send(t.Context(), ordered.Message{Key: decimal(i)}))
+	}
+	s.await("dead letters", func() bool { return consumer.Stats().DeadLettered == 20 })
+	stop()
+
+	s.ok("", "dead redrive TOPIC --group GROUP")
+	for _, l := range decodeLines[line[*string]](s, s.ok("", "consume TOPIC --group GROUP --count 20")) {
+		got[l.Key] = *l.Partition
+	}
+	assert.Equal(t, want, got)
+}
