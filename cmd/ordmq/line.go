@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -43,13 +44,13 @@ type instant struct{ time.Time }
 
 // unixMillis is for a year that RFC 3339 cannot hold, as when another producer
 // mistook the unit. A bare number would leave that same doubt.
-const unixMillis = "unix-ms:%d"
+const unixMillis = "unix-ms:"
 
 func (i instant) MarshalJSON() ([]byte, error) {
 	if text, err := i.Time.MarshalJSON(); err == nil {
 		return text, nil
 	}
-	return json.Marshal(fmt.Sprintf(unixMillis, i.UnixMilli()))
+	return json.Marshal(unixMillis + decimal(i.UnixMilli()))
 }
 
 func (i *instant) UnmarshalJSON(data []byte) (err error) {
@@ -59,8 +60,9 @@ func (i *instant) UnmarshalJSON(data []byte) (err error) {
 			return nil
 		}
 	}
-	var ms int64
-	if _, err := fmt.Sscanf(text, unixMillis, &ms); err != nil {
+	digits, found := strings.CutPrefix(text, unixMillis)
+	ms, err := strconv.ParseInt(digits, 10, 64)
+	if !found || err != nil {
 		return fmt.Errorf(`"time" is %.40s, want a time with a zone, such as "2026-01-02T15:04:05Z"`, data)
 	}
 	i.Time = time.UnixMilli(ms).UTC()
@@ -114,7 +116,30 @@ func parseLine(data []byte) (ordered.Message, error) {
 	if len(bytes.TrimSpace(data[dec.InputOffset():])) > 0 {
 		return ordered.Message{}, errors.New("text follows the JSON object; " + oneObjectPerLine)
 	}
+	verbatim := l.Body
+	if bytes.HasPrefix(verbatim, []byte(`"`)) {
+		verbatim = nil
+	}
+	if loneSurrogates(data) > loneSurrogates(verbatim) { // The decoder has made them all U+FFFD.
+		return ordered.Message{}, errors.New(`a \u escape is half of a surrogate pair; give what is not Unicode in a field such as key_base64`)
+	}
 	return lineMessage(&l)
+}
+
+// jsonEscape matches each escape, and captures one that is half of a surrogate pair.
+var jsonEscape = regexp.MustCompile(`(?i)\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)`)
+
+func loneSurrogates(data []byte) (n int) {
+	if !bytes.Contains(data, []byte(`\ud`)) && !bytes.Contains(data, []byte(`\uD`)) {
+		return 0
+	}
+	for at := jsonEscape.FindSubmatchIndex(data); at != nil; at = jsonEscape.FindSubmatchIndex(data) {
+		if at[2] >= 0 {
+			n++
+		}
+		data = data[at[1]:]
+	}
+	return n
 }
 
 func lineMessage(l *line[json.RawMessage]) (ordered.Message, error) {

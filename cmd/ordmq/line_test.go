@@ -42,19 +42,28 @@ func TestNumbersAndTimesAsExportsWriteThem(t *testing.T) {
 	}
 }
 
+func TestEscapesThatLoseNothingAreRead(t *testing.T) {
+	m, err := parseLine([]byte(`{"key":"\ud83d\uDE00\\ud800","body":["\ud800"]}`))
+	require.NoError(t, err)
+	assert.Equal(t, ordered.Message{Key: `😀\ud800`, Body: []byte(`["\ud800"]`)}, m)
+}
+
 func TestBadLinesNameTheirCause(t *testing.T) {
 	for text, want := range map[string]string{
-		`{`:                               "want one JSON object on each line",
-		`key,body`:                        "want one JSON object on each line",
-		`[{"key":"k"}]`:                   "found a JSON array",
-		`{"key":"a"}{"key":"b"}`:          "text follows",
-		`{"body":"b"}`:                    `"key" is missing`,
-		`{"key":7}`:                       `"key" holds a JSON number, want a string in quotes`,
-		`{"key":"k","seq":-1}`:            "want a whole number from 1",
-		`{"key":"k","bdy":1}`:             `unknown field "bdy"`,
-		`{"key":"k","time":"today"}`:      `"time" is "today"`,
-		`{"key":"k","body_base64":"*"}`:   "base64",
-		`{"key":"k","key_base64":"aw=="}`: "both key and key_base64",
+		`{`:                                          "want one JSON object on each line",
+		`key,body`:                                   "want one JSON object on each line",
+		`[{"key":"k"}]`:                              "found a JSON array",
+		`{"key":"a"}{"key":"b"}`:                     "text follows",
+		`{"body":"b"}`:                               `"key" is missing`,
+		`{"key":7}`:                                  `"key" holds a JSON number, want a string in quotes`,
+		`{"key":"k","seq":-1}`:                       "want a whole number from 1",
+		`{"key":"k\udcff"}`:                          "half of a surrogate pair",
+		`{"key":"k","body":"\uD83D!"}`:               "half of a surrogate pair",
+		`{"key":"k","time":"unix-ms:1.5e12"}`:        `"time" is "unix-ms:1.5e12"`,
+		`{"key":"k","bdy":1}`:                        `unknown field "bdy"`,
+		`{"key":"k","time":"today"}`:                 `"time" is "today"`,
+		`{"key":"k","body_base64":"*"}`:              "base64",
+		`{"key":"k","key_base64":"aw=="}`:            "both key and key_base64",
 		`{"key":"k","body":"","body_base64":"aw=="}`: "both body and body_base64",
 		"{\"key\":\"caf\xe9\"}":                      "not UTF-8",
 	} {
