@@ -21,6 +21,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -106,6 +107,8 @@ func readYAML(path string) (*yaml.Node, error) {
 			return nil, fmt.Errorf("%s is empty", path)
 		case errors.Is(err, io.EOF):
 			return root, nil
+		case err != nil && strings.Contains(err.Error(), "unknown anchor"): // Its name may be a password.
+			return nil, fmt.Errorf("%s: a value starts with * but names no anchor; put it in quotes", path)
 		case err != nil && bytes.Contains(data, []byte("\n\t")):
 			return nil, fmt.Errorf("%s: %w; indent with spaces, not tabs", path, err)
 		case err != nil:

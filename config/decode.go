@@ -56,6 +56,12 @@ func (d *decoder) decode(path string, node *yaml.Node, out reflect.Value) {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
+	// YAML takes the start of such a value for markup, and would leave the rest.
+	if node.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(node.Tag, "!!") ||
+		node.Anchor != "" && node.Kind == yaml.ScalarNode && node.Value == "" && node.Style == 0 {
+		d.failf(path, "put text that starts with ! or & in quotes")
+		return
+	}
 	if d.nodes > maxNodes || node.ShortTag() == "!!null" {
 		return
 	}
