@@ -13,7 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/orderedmq/orderedmq/conformance/brokers"
 	"github.com/orderedmq/orderedmq/dedup"
+	"github.com/orderedmq/orderedmq/dedup/redisstore"
 	"github.com/orderedmq/orderedmq/dedup/sqlstore"
 	"github.com/orderedmq/orderedmq/internal/storeurl"
 	"github.com/orderedmq/orderedmq/ordered"
@@ -108,4 +110,48 @@ func TestGapsAreSkippedAndKeysAdopted(t *testing.T) {
 	s.ok("", "keys skip TOPIC gap", b.config)
 	s.ok("", "keys adopt TOPIC old 40", b.config)
 	s.await("both keys to go on", func() bool { return b.Stats().Applied == 2 })
+}
+
+func TestKeysOnEveryStoreServer(t *testing.T) {
+	for _, kind := range []brokers.Kind{brokers.Redis, brokers.Postgres, brokers.MySQL} {
+		t.Run(string(kind), func(t *testing.T) {
+			t.Parallel()
+			url := brokers.URL(t, kind)
+			store, err := storeurl.Open(t.Context(), url, storeurl.Options{})
+			require.NoError(t, err)
+			t.Cleanup(func() { assert.NoError(t, store.Close()) })
+			var mended atomic.Bool
+			effect := func() error {
+				if mended.Load() {
+					return nil
+				}
+				return ordered.Permanent(errDeclined)
+			}
+			var h ordered.Handler
+			if kind == brokers.Redis {
+				h = dedup.Once(store.Redis, func(context.Context, *redisstore.Tx, *ordered.Delivery) error { return effect() })
+			} else {
+				h = dedup.Once(store.SQL, func(context.Context, sqlstore.Tx, *ordered.Delivery) error { return effect() })
+			}
+			s := newShell(t, "mem://")
+			consumer, _ := s.consume(ordered.ConsumerConfig{Parking: ordered.ParkingOn}, h)
+			keys := func(verb string, more ...string) string {
+				return s.ok("", "keys "+verb+" TOPIC --group GROUP --store="+url, more...)
+			}
+			awaitStuckOn := func(id string, backlog int64) {
+				s.await("the key to be parked on "+id, func() bool {
+					stuck := decodeLines[admin.StuckKey](s, keys("list", "--json"))
+					return len(stuck) == 1 && stuck[0].Held && stuck[0].ID == id && stuck[0].Backlog == backlog
+				})
+			}
+			s.ok(`{"key":"k","id":"m0","body":"cents"}`+"\n"+`{"key":"k","id":"m1"}`, "produce TOPIC")
+			awaitStuckOn("m0", 2)
+			assert.Contains(t, keys("show", "k"), `"body":"cents"`)
+			keys("skip", "k", "--id=m0")
+			awaitStuckOn("m1", 1)
+			mended.Store(true)
+			keys("retry", "k")
+			s.await("the key to drain", func() bool { return consumer.Stats().Applied == 1 && keys("list") == "" })
+		})
+	}
 }
