@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,16 +41,17 @@ taking, use a group of your own. It runs until Ctrl-C, --count or --idle.`,
 				return usageErrorf("--count and --idle must be positive")
 			}
 			topic := configuredTopic(c.file, args[0])
-			if partitions != 0 {
-				topic.Partitions = partitions
+			topic.Partitions = cmp.Or(partitions, topic.Partitions)
+			// One worker in log order leaves no gap in the progress, wherever it stops.
+			cfg := ordered.ConsumerConfig{Group: group, Tags: tags, Order: ordered.OrderPartition, Concurrency: 1}
+			if err := errors.Join(topic.Validate(), cfg.Validate()); err != nil {
+				return usageError{err}
 			}
 			topic, err := c.sized(cmd.Context(), topic)
 			if err != nil {
 				return err
 			}
-			// One worker in log order leaves no gap in the progress, wherever it stops.
-			consumer, err := c.Consumer(cmd.Context(), topic,
-				ordered.ConsumerConfig{Group: group, Tags: tags, Order: ordered.OrderPartition, Concurrency: 1})
+			consumer, err := c.Consumer(cmd.Context(), topic, cfg)
 			if err != nil {
 				return err
 			}

@@ -155,3 +155,11 @@ func TestKeysOnEveryStoreServer(t *testing.T) {
 		})
 	}
 }
+
+func TestMistypedStoreIsNotCreated(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "typo.db")
+	o := newShell(t, "mem://").run("", "keys list TOPIC --group GROUP", "--store=sqlite:"+file)
+	assert.Equal(t, exitFailure, o.code)
+	assert.Contains(t, o.stderr, "unable to open database file")
+	assert.NoFileExists(t, file)
+}

@@ -38,6 +38,9 @@ the command, which says how far it got.`,
 			}
 			topic := configuredTopic(c.file, args[0])
 			topic.Partitions, topic.Groups = cmp.Or(partitions, topic.Partitions), slices.Concat(topic.Groups, groups)
+			if err := topic.Validate(); err != nil {
+				return usageError{err}
+			}
 			topic, err := c.sized(cmd.Context(), topic)
 			if err != nil {
 				return err

@@ -206,6 +206,8 @@ func TestExitCodes(t *testing.T) {
 		"produce":                             {exitUsage, "", "TOPIC is missing"},
 		"consume TOPIC":                       {exitUsage, "", `"group" not set`},
 		"consume TOPIC --group g --count 0":   {exitUsage, "", "must be positive"},
+		"consume TOPIC --group g --tags a||":  {exitUsage, "", "tags separated by"},
+		"produce TOPIC --partitions -1":       {exitUsage, "", "want 1 to 4096"},
 		"lag TOPIC":                           {exitUsage, "", "give --group"},
 		"keys lst":                            {exitUsage, "", `unknown command "lst"`},
 		"keys list TOPIC --group g":           {exitUsage, "", "give --store, --admin"},

@@ -71,6 +71,9 @@ func Open(ctx context.Context, rawURL string, options Options) (*Store, error) {
 		s.DB, err = l.mysql()
 		s.Dialect = sqldb.MySQL
 	case "sqlite":
+		if options.SQL.ExistingTables && !l.query.Has("mode") {
+			l.query.Set("mode", "rw") // A mistyped path must not become a new file.
+		}
 		s.DB, err = l.sqlite()
 		s.Dialect = sqldb.SQLite
 	case "redis", "rediss":
