@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -21,6 +22,7 @@ const ackLinger = 250 * time.Millisecond
 // cancels, nacks or recovers: only closing the channel keeps the queue's order.
 type cursor struct {
 	link    *link
+	log     *slog.Logger
 	queue   string
 	foreign bool
 	inbox   *inbox
@@ -41,7 +43,7 @@ type cursor struct {
 
 func newCursor(m *member, queue string, ch *amqp.Channel) *cursor {
 	return &cursor{
-		link: m.link, queue: queue, foreign: m.group.foreign(), channel: ch,
+		link: m.link, log: m.log, queue: queue, foreign: m.group.foreign(), channel: ch,
 		inbox: newInbox(m.group.Partitions, m.link.socket.intake.RLocker()),
 	}
 }
@@ -51,7 +53,7 @@ func newCursor(m *member, queue string, ch *amqp.Channel) *cursor {
 func (c *cursor) receive(ctx context.Context, deliveries <-chan amqp.Delivery, overflowed func(error)) {
 	for d := range deliveries {
 		if count, ok := d.Headers[headerDeliveryCount].(int64); ok {
-			c.mostDeliveries = max(c.mostDeliveries, count)
+			c.noteReturns(count)
 		}
 		if ctx.Err() != nil {
 			continue
@@ -60,6 +62,16 @@ func (c *cursor) receive(ctx context.Context, deliveries <-chan amqp.Delivery, o
 			overflowed(err)
 		}
 	}
+}
+
+// noteReturns warns, once, of a message that nears the default delivery limit.
+// AMQP cannot read a queue's limit, and stopping would only be one more return.
+func (c *cursor) noteReturns(count int64) {
+	if c.foreign && count >= riskyDeliveries && c.mostDeliveries < riskyDeliveries {
+		c.log.Warn("rabbitmq: a message keeps returning to its queue, which by default drops it after 20 returns; "+
+			"raise the queue's delivery-limit by policy, or park stuck keys in a store", "queue", c.queue, "returns", count)
+	}
+	c.mostDeliveries = max(c.mostDeliveries, count)
 }
 
 // Fetch implements [backend.Cursor].

@@ -235,6 +235,38 @@ func TestOneConsumerAtATimeOnExistingQueues(t *testing.T) {
 	}
 }
 
+func TestStreamIsRefused(t *testing.T) {
+	t.Parallel()
+	d, ch := connect(t, shared(t)), plain(t, shared(t))
+	topic := existing(plainQueue(t, ch, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeStream}))
+	m := join(t, d, topic)
+	err := receive(t, m.result)
+	require.ErrorIs(t, err, backend.ErrConfig)
+	assert.ErrorContains(t, err, "is a stream")
+	assert.Empty(t, m.claims)
+
+	// The driver tells a stream by this refusal of the others.
+	for _, kind := range []string{amqp.QueueTypeQuorum, amqp.QueueTypeClassic} {
+		queue := plainQueue(t, ch, amqp.Table{amqp.QueueTypeArg: kind})
+		_, err := plain(t, shared(t)).Consume(queue, "", false, false, false, false, amqp.Table{"x-stream-offset": "next"})
+		assert.ErrorContains(t, err, "x-stream-offset", kind)
+	}
+}
+
+func TestWarningBeforeAnExistingQueuesDeliveryLimit(t *testing.T) {
+	t.Parallel()
+	d := connect(t, shared(t))
+	topic := existing(plainQueue(t, plain(t, shared(t)), amqp.Table{amqp.QueueTypeArg: "quorum"}))
+	store(t, newWriter(t, d, topic), 0, numbered(0, 3))
+	for returns := range 11 {
+		require.Zero(t, d.logged("delivery-limit"), "after %d returns", returns)
+		m := join(t, d, topic)
+		require.Equal(t, numbered(0, 3), m.claim(t).fetch(t, 3))
+		m.leave()
+	}
+	assert.Equal(t, 1, d.logged("delivery-limit"))
+}
+
 func TestClaimsNeverOverlapWhileMembersDisagree(t *testing.T) {
 	t.Parallel()
 	const partitions = 4

@@ -157,7 +157,7 @@ func (s *subscription) outwaitOwner(ctx context.Context) error {
 // confirm returns nil if no other member can count the partition as its own.
 func (s *subscription) confirm(ctx context.Context, c *cursor) error {
 	if s.owner == nil {
-		return confirmAlone(ctx, c)
+		return s.confirmAlone(ctx, c)
 	}
 	held, err := s.owner.exists() // take would set a mark that was erased meanwhile.
 	if held {
@@ -169,7 +169,7 @@ func (s *subscription) confirm(ctx context.Context, c *cursor) error {
 	return err
 }
 
-func confirmAlone(ctx context.Context, c *cursor) error {
+func (s *subscription) confirmAlone(ctx context.Context, c *cursor) error {
 	for {
 		q, err := c.inspect(ctx)
 		switch {
@@ -177,11 +177,25 @@ func confirmAlone(ctx context.Context, c *cursor) error {
 			return err
 		case q.Consumers > 1:
 			return errCollision
+		case s.isStream(ctx): // It never counts its consumers.
+			return s.group.invalid("%q is a stream, which keeps no record of what is settled; "+
+				"bind a quorum or classic queue to its exchange, and name that in Queues", s.queue)
 		}
 		if !wait.Sleep(ctx, pollInterval) { // The queue's leader did not answer.
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// isStream subscribes with an argument that every other type of queue refuses.
+func (s *subscription) isStream(ctx context.Context) bool {
+	return s.link.tell(ctx, func(ch *amqp.Channel) error {
+		err := ch.Qos(s.conn.prefetch, 0, false)
+		if err == nil {
+			_, err = ch.Consume(s.queue, "", false, false, false, false, amqp.Table{"x-stream-offset": "next"})
+		}
+		return err
+	}) == nil
 }
 
 // release tells successors that they need not wait for this member's lease.
