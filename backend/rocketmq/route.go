@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	routeRefresh    = 3 * time.Second
-	routeRefreshMin = 250 * time.Millisecond
+	routeRefresh      = 3 * time.Second
+	routeRefreshFloor = 250 * time.Millisecond
 )
 
 // route pins each partition of a topic to its queue for good, and follows the
@@ -72,7 +72,7 @@ func (r *route) address(broker string) (string, error) {
 // follow refreshes r until ctx ends. While no name server answers, the last
 // addresses stay in use.
 func (r *route) follow(ctx context.Context) {
-	for wait.Sleep(ctx, routeRefreshMin) {
+	for wait.Sleep(ctx, routeRefreshFloor) {
 		select {
 		case <-time.After(routeRefresh):
 		case <-r.stale:

@@ -43,7 +43,7 @@ func newConformanceCommand(g *globals) *cobra.Command {
 				if files[name] != nil {
 					return usageErrorf("%s is named for two outputs", name)
 				}
-				f, createErr := os.Create(name) //nolint:gosec // The user names the file.
+				f, createErr := os.Create(name)
 				if createErr != nil {
 					return createErr
 				}
