@@ -132,8 +132,11 @@ func (r *run) awaitTakeover(n *node.Node) {
 		return !slices.ContainsFunc(r.partitionsOf(func(name string) bool { return name == n.Name }),
 			func(p int) bool { return !slices.Contains(others, p) })
 	})
-	// They may be unable to, while n holds a store's locks.
-	r.settled(time.Second, r.spec.Behaviour.Poison)
+	limit := time.Second // They may be unable to, while n holds a database's locks.
+	if r.store != nil && r.store.Local && r.store.DB == nil {
+		limit = r.Patience
+	}
+	r.settled(limit, r.spec.Behaviour.Poison)
 }
 
 // kill ends a working consumer without warning, and replaces it.
