@@ -7,6 +7,7 @@ import (
 
 	"github.com/orderedmq/orderedmq/conformance/brokers"
 	"github.com/orderedmq/orderedmq/dedup/sqlstore"
+	"github.com/orderedmq/orderedmq/dedup/sqlstore/pgxpipeline"
 )
 
 // A row is a workload and its contenders. Each of ours is compared with each peer.
@@ -180,6 +181,7 @@ func (f field) rows() []row {
 		ours: []contender{
 			{name: us, run: onPostgres(sqlstore.Config{}, ourOnceOnPostgres), messages: 5000},
 			{name: us + ", GroupCommit", run: onPostgres(sqlstore.Config{GroupCommit: true}, ourOnceOnPostgres)},
+			{name: us + ", GroupCommit, Pipeline", run: onPostgres(sqlstore.Config{GroupCommit: true, Pipeline: pgxpipeline.Send}, ourOnceOnPostgres)},
 		},
 		peers: []contender{{
 			name: "a transaction each, per partition", limit: 5000, target: 4,

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/orderedmq/orderedmq/dedup/internal/rules"
 	"github.com/orderedmq/orderedmq/internal/digest"
 	"github.com/orderedmq/orderedmq/ordered/ledger"
@@ -58,17 +56,8 @@ func (s *Store) newAttempt(scope ledger.Scope, refs []ledger.Ref) *attempt {
 	return a
 }
 
-func (a *attempt) read(ctx context.Context) error {
-	words := append(make([]any, 0, 1+len(a.names)), "mget")
-	for _, name := range a.names {
-		words = append(words, name)
-	}
-	cmd := redis.NewSliceCmd(ctx, words...)
-	err := a.store.batcher.do(ctx, cmd)
-	if err == nil {
-		a.values, err = cmd.Result()
-	}
-	if err == nil {
+func (a *attempt) read(ctx context.Context) (err error) {
+	if a.values, err = a.store.batcher.get(ctx, a.names); err == nil {
 		a.counter, err = leadingSeq(a.storedCounter())
 	}
 	return failed("read markers", err)

@@ -28,6 +28,8 @@ type batcher struct {
 
 type batch struct {
 	cmds    []redis.Cmder
+	reads   []any           // the words of an MGET that callers share
+	read    *redis.SliceCmd // that MGET, once sent
 	entries journalEntries // with the scripts that write markers
 	done    chan struct{}
 }
@@ -73,6 +75,10 @@ func (b *batcher) send(t *batch) {
 	}
 	t.entries.commit(ctx, pipe)
 	_ = pipe.BatchProcess(ctx, t.cmds...)
+	if t.reads != nil {
+		t.read = redis.NewSliceCmd(ctx, t.reads...)
+		_ = pipe.Process(ctx, t.read)
+	}
 	_, _ = pipe.Exec(ctx) // Each command has its own error.
 	t.entries.correct(ctx, b.client)
 }
@@ -80,6 +86,40 @@ func (b *batcher) send(t *batch) {
 // do runs cmd. If ctx ends first, cmd may still run, and must not be touched.
 func (b *batcher) do(ctx context.Context, cmd redis.Cmder) error {
 	return b.await(ctx, func(t *batch) { t.cmds = append(t.cmds, cmd) })
+}
+
+// get returns the values of keys in one slot, as of one instant. Outside a
+// cluster, the callers in a batch share one command.
+func (b *batcher) get(ctx context.Context, keys []string) ([]any, error) {
+	mget := func(words []any) []any {
+		if words == nil {
+			words = []any{"mget"}
+		}
+		for _, key := range keys {
+			words = append(words, key)
+		}
+		return words
+	}
+	if b.cluster {
+		cmd := redis.NewSliceCmd(ctx, mget(nil)...)
+		if err := b.do(ctx, cmd); err != nil {
+			return nil, err
+		}
+		return cmd.Result()
+	}
+	var joined *batch
+	var end int
+	if err := b.await(ctx, func(t *batch) {
+		t.reads = mget(t.reads)
+		joined, end = t, len(t.reads)-1
+	}); err != nil {
+		return nil, err
+	}
+	values, err := joined.read.Result()
+	if err != nil {
+		return nil, err
+	}
+	return values[end-len(keys) : end], nil
 }
 
 // await returns an error only if ctx ends before the batch does.

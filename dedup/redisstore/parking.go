@@ -49,14 +49,6 @@ var errCorrupt = errors.New("a parked message is corrupt")
 // Park implements [ledger.Parking].
 func (s *Store) Park(ctx context.Context, scope ledger.Scope, key string, ms []ledger.Parked) error {
 	p, sum := s.space(scope).place(key), keySum(scope, key)
-	keys, args := p.queueKeys(sum), make([]any, 1, 1+3*len(ms))
-	for _, m := range ms {
-		id, marker := digest.Of(m.ID), rules.Marker(scope, ledger.Ref{Key: key, ID: m.ID, Seq: m.Seq})
-		payload := make([]byte, 0, binary.MaxVarintLen64+len(m.ID)+len(m.Data))
-		payload = append(append(binary.AppendUvarint(payload, uint64(len(m.ID))), m.ID...), m.Data...)
-		keys = append(keys, p.name(kindMarker, marker))
-		args = append(args, padded(m.Seq), strconv.Itoa(len(m.Data))+string(id[:])+string(marker[:]), payload)
-	}
 	for {
 		token := rand.Text()
 		permit, err := s.client.SetArgs(ctx, p.name(kindPermit, sum), token, redis.SetArgs{Mode: "NX", Get: true, TTL: permitTTL}).Result()
@@ -71,8 +63,7 @@ func (s *Store) Park(ctx context.Context, scope ledger.Scope, key string, ms []l
 		} else if !filed {
 			return ledger.ErrFull
 		}
-		args[0] = permit
-		switch size, err := enqueueScript.Run(ctx, s.client, keys, args...).Int64(); {
+		switch size, err := s.enqueue(ctx, scope, key, permit, ms); {
 		case err != nil:
 			return failed("park", err)
 		case size == sizeEmpty:
@@ -81,6 +72,30 @@ func (s *Store) Park(ctx context.Context, scope ledger.Scope, key string, ms []l
 			return failed("park", s.resize(ctx, scope, sum, token, size))
 		}
 	}
+}
+
+// enqueueRun is how many messages one script takes. The commits of all other
+// keys wait for it, so it is kept under a millisecond.
+const enqueueRun = 48
+
+// enqueue returns what enqueueScript last did.
+func (s *Store) enqueue(ctx context.Context, scope ledger.Scope, key, permit string, ms []ledger.Parked) (size int64, err error) {
+	p, sum := s.space(scope).place(key), keySum(scope, key)
+	size = sizeEmpty
+	for run := range slices.Chunk(ms, enqueueRun) {
+		keys, args := p.queueKeys(sum), append(make([]any, 0, 1+3*len(run)), permit)
+		for _, m := range run {
+			id, marker := digest.Of(m.ID), rules.Marker(scope, ledger.Ref{Key: key, ID: m.ID, Seq: m.Seq})
+			payload := make([]byte, 0, binary.MaxVarintLen64+len(m.ID)+len(m.Data))
+			payload = append(append(binary.AppendUvarint(payload, uint64(len(m.ID))), m.ID...), m.Data...)
+			keys = append(keys, p.name(kindMarker, marker))
+			args = append(args, padded(m.Seq), strconv.Itoa(len(m.Data))+string(id[:])+string(marker[:]), payload)
+		}
+		if size, err = enqueueScript.Run(ctx, s.client, keys, args...).Int64(); err != nil || size == sizeRevoked {
+			break
+		}
+	}
+	return size, err
 }
 
 // Unpark implements [ledger.Parking].
