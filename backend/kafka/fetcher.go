@@ -14,7 +14,7 @@ import (
 
 const (
 	// readAhead is shared by a member's partitions, each within these bounds.
-	readAhead          = 8 << 20
+	readAhead          = 7 << 20
 	minShare, maxShare = 32 << 10, 1 << 20
 
 	longWait  = 500 * time.Millisecond

@@ -23,6 +23,9 @@ type cursor struct {
 	next    atomic.Int64 // the offset of the record that Fetch returns next
 
 	commitMu sync.Mutex // keeps a commit from undoing an operator's reset
+	// established is set once the broker is known to keep the queue's offset.
+	// A group's very first commits race inside the broker, which can lose some.
+	established bool
 
 	// Only Fetch uses these.
 	unread  []byte // records from next on
@@ -45,6 +48,7 @@ func openCursor(ctx context.Context, s *session, q queue, lease *backend.Lease) 
 			err = c.store(ctx, start)
 		}
 	}
+	c.established = found
 	c.next.Store(start)
 	return c, err
 }
@@ -121,13 +125,15 @@ func (c *cursor) Commit(ctx context.Context, through int64, except []int64) (boo
 	if err != nil {
 		return false, err
 	}
-	if !found && c.lease.Valid() {
+	if !found && c.established && c.lease.Valid() {
 		return false, fmt.Errorf("%w: %v: the offset of group %s has vanished; restart the consumer to read the topic from its start",
 			backend.ErrTopicRecreated, c, c.session.group)
 	}
 	c.commitMu.Lock()
 	defer c.commitMu.Unlock()
-	return len(except) == 0, c.store(ctx, resumeOffset(through, except))
+	err = c.store(ctx, resumeOffset(through, except))
+	c.established = c.established || err == nil
+	return len(except) == 0, err
 }
 
 func resumeOffset(through int64, except []int64) int64 {

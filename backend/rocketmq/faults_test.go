@@ -53,6 +53,21 @@ func TestRecreatedTopicIsNotSkipped(t *testing.T) {
 	assert.Equal(t, "4", string(f.collect(admin, 10)[0].Body))
 }
 
+// The broker's table of a group's offsets is made by the first commit, without a
+// lock, so commits that race with it can be lost.
+func TestLostFirstOffsetIsNoRecreation(t *testing.T) {
+	const deleteGroup remoting.Code = 207
+	f := shared(t, 1)
+	y, client := f.tally(), f.open("")
+	p := f.producer(client)
+	m := f.consume(client, y.handler("a"))
+	require.Eventually(t, func() bool { return len(m.Stats().Partitions) == 1 }, patience, tick)
+	f.admin(deleteGroup, remoting.Fields{"groupName": f.group, "cleanOffset": "true"})
+	y.send(p, 3, 0)
+	f.awaitDrained(client)
+	m.stop()
+}
+
 func TestOffsetPastTheEnd(t *testing.T) {
 	f := shared(t, 1)
 	y, client := f.tally(), f.open("")
