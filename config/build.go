@@ -47,7 +47,7 @@ func build(path string, root *yaml.Node, overridingURL string) (*File, error) {
 		d.reject("broker.url", err)
 	}
 	if len(d.errs) == 0 { // Otherwise these would report the same faults again.
-		doc.File.Broker = d.broker(doc.Broker)
+		d.broker(&doc.File, doc.Broker)
 		d.complete(&doc.File)
 	}
 	if len(d.errs) == 0 {
@@ -85,7 +85,7 @@ func scheme(rawURL string) string {
 }
 
 // broker loads the TLS settings as the URL parameters that they stand for.
-func (d *decoder) broker(b brokerSection) ordered.Config {
+func (d *decoder) broker(f *File, b brokerSection) {
 	params := url.Values{"tls_server_name": {b.TLS.ServerName}, "tls_insecure": {strconv.FormatBool(b.TLS.Insecure)}}
 	for name, file := range map[string]string{"tls_ca": b.TLS.CA, "tls_cert": b.TLS.Cert, "tls_key": b.TLS.Key} {
 		if file != "" && !filepath.IsAbs(file) {
@@ -98,8 +98,11 @@ func (d *decoder) broker(b brokerSection) ordered.Config {
 	}
 	target, err := backend.ParseURL("tls://?" + params.Encode())
 	d.reject("broker.tls", err)
-	b.Config.TLS = target.TLS
-	return b.Config
+	f.Broker = b.Config
+	if f.Broker.TLS = target.TLS; target.TLS != nil {
+		params.Set("tls", "true")
+		f.tlsParams = params
+	}
 }
 
 // complete fills in the names that the file implies, and checks the result.

@@ -19,6 +19,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -47,6 +48,29 @@ type File struct {
 	// Consumers are by the name that the file gives them, which is also their
 	// default Group.
 	Consumers map[string]Consumer `yaml:"consumers"`
+
+	tlsParams url.Values // what Broker.TLS was made from
+}
+
+// BrokerURL returns the broker's URL with the file's credentials and TLS
+// settings written into it, for what takes only a URL. It may hold a password.
+func (f *File) BrokerURL() (string, error) {
+	target, err := f.Broker.Target()
+	if err != nil {
+		return "", err
+	}
+	_, rest, _ := strings.Cut(strings.TrimSpace(f.Broker.URL), "://")
+	rest = rest[strings.LastIndex(rest, "@")+1:]
+	if f.tlsParams != nil {
+		address, query, _ := strings.Cut(rest, "?")
+		params, _ := url.ParseQuery(query) // Target has checked it.
+		maps.Copy(params, f.tlsParams)
+		rest = address + "?" + params.Encode()
+	}
+	if target.Username+target.Password != "" {
+		rest = url.UserPassword(target.Username, target.Password).String() + "@" + rest
+	}
+	return target.Scheme + "://" + rest, nil
 }
 
 // Store describes the database of package dedup. A program opens it with the
@@ -75,15 +99,15 @@ type Consumer struct {
 // error lists the faults by line and field, and wraps [ordered.ErrConfig].
 func Load(path string) (*File, error) { return LoadWithURL(path, os.Getenv(URLVariable)) }
 
-// LoadWithURL is like [Load], but takes the overriding URL, or none, from url.
+// LoadWithURL is like [Load], but takes the overriding URL, or none, from rawURL.
 // The file's credentials and TLS settings apply to it, unless the file's own URL
 // has another scheme.
-func LoadWithURL(path, url string) (*File, error) {
+func LoadWithURL(path, rawURL string) (*File, error) {
 	root, err := readYAML(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ordered.ErrConfig, err)
 	}
-	return build(path, root, url)
+	return build(path, root, rawURL)
 }
 
 func readYAML(path string) (*yaml.Node, error) {

@@ -59,14 +59,11 @@ func newConformanceCommand(g *globals) *cobra.Command {
 			for _, s := range report.Scenarios {
 				s.Repeat = fmt.Sprintf("ordmq conformance%s --scenario %s --seed %d", targetFlags(cmd.Flags()), s.Name, s.Seed)
 			}
-			writeSummary := report.WriteTable
-			if g.json {
-				writeSummary = report.WriteJSON
-			}
 			if err == nil && !report.Passed() {
 				err = errors.New("the conformance suite did not pass")
 			}
-			return errors.Join(err, writeSummary(cmd.OutOrStdout()), report.WriteJUnit(files[junit]), report.WriteHTML(files[html]))
+			return errors.Join(err, printReport(cmd.OutOrStdout(), report, g.json),
+				report.WriteJUnit(files[junit]), report.WriteHTML(files[html]))
 		},
 	}
 	flags := cmd.Flags()
@@ -81,6 +78,19 @@ func newConformanceCommand(g *globals) *cobra.Command {
 	flags.StringVar(&html, "html", "", "write an HTML page to this `file`")
 	flags.StringVar(&logFile, "log", "", "write the clients' logs to this `file`")
 	return cmd
+}
+
+// printReport escapes the report, since its errors quote the broker and the store.
+func printReport(w io.Writer, report *conformance.Report, asJSON bool) error {
+	var text strings.Builder
+	if asJSON {
+		err := report.WriteJSON(&text)
+		_, writeErr := w.Write(escapeUnprintable([]byte(text.String())))
+		return errors.Join(err, writeErr)
+	}
+	err := report.WriteTable(&text)
+	_, writeErr := io.WriteString(w, printableLines(text.String()))
+	return errors.Join(err, writeErr)
 }
 
 func scenarioList() string {
@@ -104,9 +114,13 @@ func targetFlags(flags *pflag.FlagSet) string {
 		if list, ok := flag.Value.(pflag.SliceValue); ok {
 			values = list.GetSlice()
 		}
-		for _, value := range values {
+		for i, value := range values {
+			variable := strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+			if len(values) > 1 {
+				variable += "_" + decimal(i+1)
+			}
 			if strings.Contains(value, "@") || strings.Contains(strings.ToLower(value), "password") {
-				fmt.Fprintf(&b, ` --%s "$%s"`, name, strings.ToUpper(strings.ReplaceAll(name, "-", "_")))
+				fmt.Fprintf(&b, ` --%s "$%s"`, name, variable)
 			} else {
 				fmt.Fprintf(&b, " --%s '%s'", name, strings.ReplaceAll(value, "'", `'\''`))
 			}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/orderedmq/orderedmq/conformance"
 )
 
 func runConformance(t *testing.T, args ...string) (code int, stdout, stderr string) {
@@ -60,5 +62,26 @@ func TestConformanceNamesBadInput(t *testing.T) {
 		code, _, stderr := runConformance(t, append(args, "--url", "mem://")...)
 		assert.NotZero(t, code)
 		assert.Contains(t, stderr, want)
+	}
+}
+
+func TestConformanceTakesCredentialsFromTheFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "ordmq.yaml")
+	require.NoError(t, os.WriteFile(path, []byte("broker: {url: 'mem://', username: user, password: secret}"), 0o600))
+	code, stdout, stderr := runConformance(t, "--config", path, "--scenario", "poison", "--json",
+		"--move-to", "mem://user:secret@a", "--move-to", "mem://user:secret@b")
+	require.Equal(t, 0, code, stdout+stderr)
+	assert.Contains(t, stdout, `--move-to \"$MOVE_TO_1\" --move-to \"$MOVE_TO_2\"`)
+	assert.NotContains(t, stdout+stderr, "secret")
+}
+
+func TestConformanceEscapesWhatABrokerSays(t *testing.T) {
+	var report conformance.Report
+	require.NoError(t, json.Unmarshal([]byte(`{"scenarios":[{"errors":["refused\u001b[2J\u009b"]}]}`), &report))
+	for _, asJSON := range []bool{false, true} {
+		var out strings.Builder
+		require.NoError(t, printReport(&out, &report, asJSON))
+		assert.Contains(t, out.String(), "refused")
+		assert.False(t, strings.ContainsAny(out.String(), "\x1b\u009b"), "%q", out.String())
 	}
 }

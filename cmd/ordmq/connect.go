@@ -41,10 +41,8 @@ func (g *globals) brokerURL() (string, error) {
 		return "", err
 	case file.Broker.URL == "":
 		return "", errNoBroker
-	case file.Broker.Username+file.Broker.Password != "" || file.Broker.TLS != nil:
-		return "", usageErrorf("this command takes credentials and TLS settings only as part of the broker's URL")
 	}
-	return file.Broker.URL, nil
+	return file.BrokerURL()
 }
 
 // connection is an open client and the settings that it came from.

@@ -92,8 +92,8 @@ func brokerRestart(r *run) {
 		r.victim()
 		r.inject(history.BrokerKill, "broker")
 		r.must("kill the broker", r.Broker.Kill())
-		r.pause(500 * time.Millisecond)
-		// Others may need the broker, even if this run has failed.
+		// Others may need the broker, so the end of the run must not stop these two.
+		time.Sleep(500 * time.Millisecond)
 		r.must("restart the broker", r.Broker.Restart(context.WithoutCancel(r.ctx)))
 		r.catchUp()
 	}

@@ -119,6 +119,17 @@ func (r *recorder) keysSent() []string {
 	return locked(r, func() []string { return slices.Sorted(maps.Keys(r.keys)) })
 }
 
+// keysTried is keysSent with the keys whose sends were never acknowledged.
+func (r *recorder) keysTried() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	keys := map[string]bool{}
+	for m := range r.messages {
+		keys[m.key] = true
+	}
+	return slices.Sorted(maps.Keys(keys))
+}
+
 // outstanding returns the messages that are not settled, oldest first.
 func (r *recorder) outstanding(exceptKeys []string) []ref {
 	r.mu.Lock()

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"context"
 	"io"
 	"testing"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	_ "github.com/orderedmq/orderedmq/backend/mem"
+	"github.com/orderedmq/orderedmq/conformance/internal/effects"
 	"github.com/orderedmq/orderedmq/conformance/internal/history"
 	"github.com/orderedmq/orderedmq/conformance/internal/report"
 	"github.com/orderedmq/orderedmq/ordered"
@@ -55,4 +57,47 @@ func TestAFailedRunRemovesItsTopicAndBlamesNoGuarantee(t *testing.T) {
 	defer client.Close(t.Context())
 	_, err = client.Declare(t.Context(), ordered.Topic{Name: name, Existing: true})
 	assert.ErrorContains(t, err, "does not exist")
+}
+
+// interruptingBroker ends the run as it is killed.
+type interruptingBroker struct {
+	interrupt func()
+	restarted bool
+}
+
+func (b *interruptingBroker) Kill() error { b.interrupt(); return nil }
+
+func (b *interruptingBroker) Restart(ctx context.Context) error {
+	b.restarted = true
+	return ctx.Err()
+}
+
+func TestAnInterruptedRunRestartsTheBroker(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	broker := &interruptingBroker{interrupt: cancel}
+	s := &Suite{URL: "mem://", Broker: broker, Sizes: Sizes{Rounds: 1}, Patience: time.Minute, Log: io.Discard}
+	assert.False(t, s.Play(ctx, define("test", "", brokerRestart, durable), 1).Passed())
+	assert.True(t, broker.restarted)
+}
+
+type watchedLists struct {
+	effects.Lists
+	removed []string
+}
+
+func (l *watchedLists) Remove(ctx context.Context, keys []string) error {
+	l.removed = keys
+	return l.Lists.Remove(ctx, keys)
+}
+
+func TestEffectsOfUnacknowledgedSendsAreRemoved(t *testing.T) {
+	var lists watchedLists
+	play(t, func(r *run) {
+		r.openStore()
+		lists.Lists, r.store.Lists = r.store.Lists, &lists
+		r.announce("producer", r.each([]string{"in flight"}))
+		r.must("send", context.Canceled)
+	})
+	assert.Equal(t, []string{"in flight"}, lists.removed)
 }

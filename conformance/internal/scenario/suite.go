@@ -146,6 +146,6 @@ func (r *run) openStore() {
 	// A store has far fewer connections to give than a broker has partitions.
 	r.spec.Concurrency = 8
 	r.cleanup("close the store", func(context.Context) error { return store.Close() })
-	r.cleanup("remove the effects", func(ctx context.Context) error { return store.Remove(ctx, r.keysSent()) })
+	r.cleanup("remove the effects", func(ctx context.Context) error { return store.Remove(ctx, r.keysTried()) })
 	r.cleanup("remove the markers", func(ctx context.Context) error { return store.Ledger.Forget(ctx, r.scope()) })
 }
