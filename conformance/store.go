@@ -40,7 +40,7 @@ type Store[T any] struct {
 	Effects Effects[T]
 	// Local says that other processes cannot reach the store.
 	Local bool
-	// Commit is text, in any letter case, that a request which commits an
+	// Commit is a word, in any letter case, that a request which commits an
 	// effect contains. If it is empty, network faults are not tested.
 	Commit string
 	// DB is the store's database, if it can hold an outbox.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"maps"
 	"net"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -138,11 +139,12 @@ func (n *Network) Heal() {
 	}
 }
 
-// Containing matches the requests that hold text, in any letter case. It also
-// matches every TLS record, whose content it cannot see.
+// Containing matches the requests that hold text, in any letter case and with no
+// letter after it, so that "commit" spares READ COMMITTED. It also matches every
+// TLS record, whose content it cannot see.
 func Containing(text string) func([]byte) bool {
-	lower := bytes.ToLower([]byte(text))
+	word := regexp.MustCompile(`(?i)` + regexp.QuoteMeta(text) + `([^a-z]|$)`)
 	return func(request []byte) bool {
-		return bytes.HasPrefix(request, []byte{0x17, 0x03}) || bytes.Contains(bytes.ToLower(request), lower)
+		return bytes.HasPrefix(request, []byte{0x17, 0x03}) || word.Match(request)
 	}
 }

@@ -93,3 +93,9 @@ func TestDown(t *testing.T) {
 	n.Heal()
 	connect(t, &n)
 }
+
+func TestContainingMatchesTheEndOfAWord(t *testing.T) {
+	assert.True(t, Containing("commit")([]byte("Q\x00COMMIT\x00")))
+	assert.False(t, Containing("commit")([]byte("BEGIN ISOLATION LEVEL READ COMMITTED")))
+	assert.True(t, Containing("")([]byte("anything")))
+}
