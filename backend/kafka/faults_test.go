@@ -9,11 +9,13 @@ import (
 	"testing"
 	"time"
 
+	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/orderedmq/orderedmq/backend"
+	"github.com/orderedmq/orderedmq/backend/kafka"
 	"github.com/orderedmq/orderedmq/internal/netfault"
 )
 
@@ -77,6 +79,59 @@ func TestRequestDelayedBeyondTheBrokersMemoryIsNotStoredAgain(t *testing.T) {
 
 	_, c := f.only()
 	assert.Equal(t, "0 1 2 3 4 5 6 7", bodies(f.read(c, int(f.lag()))))
+}
+
+func TestProducerOutOfStepWithTheBrokerRecoversInOrder(t *testing.T) {
+	f := shared(t, 1)
+	w := f.writer()
+	stamp := kafka.NextStamp(w)
+	f.store(w, 0, numbered(0, 1)...)
+
+	stamp.Sequence += 10 // As if the log had lost its tail.
+	require.ErrorIs(t, appendTo(testContext(t), w, 0, numbered(1, 1)), kafkago.OutOfOrderSequenceNumber)
+	f.store(w, 0, numbered(1, 1)...)
+
+	stamp.Epoch-- // Under the next epoch, the batch would pass for a repeat of the last.
+	require.ErrorIs(t, appendTo(testContext(t), w, 0, numbered(2, 1)), kafkago.InvalidProducerEpoch)
+	f.store(w, 0, numbered(2, 1)...)
+
+	// The partition knows as little of an unused id as of one that has expired.
+	stamp.Producer = kafka.NextStamp(f.writer()).Producer
+	f.store(w, 0, numbered(3, 1)...)
+	f.store(w, 0, numbered(4, 1)...)
+
+	_, c := f.only()
+	assert.Equal(t, "0 1 2 3 4", bodies(f.read(c, int(f.lag()))))
+}
+
+// kafka-go's ConsumerGroup can be left with an empty assignment for good.
+func TestTopicCreatedWhileAMemberIsJoining(t *testing.T) {
+	f := shared(t, 2)
+	var network netfault.Network
+	early := f.via("", network.Dial)
+	require.NoError(t, f.conn.Delete(testContext(t), f.topic))
+	f.topic.Name += "-late"
+	early.topic = f.topic
+
+	// The first look-up finds no topic, and the second lasts until there is one.
+	lookups, missed := 0, make(chan struct{})
+	creating, created := context.WithCancel(t.Context())
+	defer created()
+	network.DropReply(func(request []byte) bool {
+		if requestOf(protocol.Metadata)(request) {
+			lookups++
+		}
+		return lookups == 2
+	}, func() {
+		close(missed)
+		<-creating.Done()
+	})
+	m := early.join(true)
+	receive(t, missed)
+	f.declare()
+	f.store(f.writer(), 1, numbered(0, 3)...)
+	created()
+	assert.Equal(t, "0 1 2", bodies(f.read(m.take(2)[1], 3)))
 }
 
 func TestSendToAnUnreachableLeaderIsNotSent(t *testing.T) {

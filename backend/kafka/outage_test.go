@@ -2,7 +2,9 @@ package kafka_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"strings"
 	"testing"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -99,6 +101,31 @@ func (f *fixture) coordinatorID() int {
 	return res.Coordinator.NodeID
 }
 
+// belowMinISR sends to a topic that needs all three replicas while one is down.
+// Once that is back, the function that it returns checks the log.
+func (f *fixture) belowMinISR(w backend.Writer, producer *ordered.Producer) (check func()) {
+	f.eventually(func() bool { return len(f.partition0().Isr) == 2 })
+	var err error
+	f.eventually(func() bool { // A leader that hears late of the loss stores the probe.
+		err = appendTo(testContext(f), w, 0, []backend.Message{{Key: "key", ID: "probe", Body: []byte("probe")}})
+		return errors.Is(err, kafkago.NotEnoughReplicas)
+	})
+	assert.ErrorIs(f, err, backend.ErrNotSent)
+	assert.ErrorContains(f, err, "min.insync.replicas")
+
+	for _, m := range numbered(0, 3) {
+		retries := producer.Stats().Retries
+		require.NoError(f, producer.SendAsync(f.Context(), ordered.Message{Key: m.Key, Body: m.Body}))
+		f.eventually(func() bool { return producer.Stats().Retries > retries })
+	}
+	return func() {
+		require.NoError(f, producer.Flush(testContext(f)))
+		m, c := f.only()
+		defer m.leave()
+		assert.Equal(f, "0 1 2", strings.TrimPrefix(bodies(f.read(c, int(f.lag()))), "probe "))
+	}
+}
+
 func TestCluster(t *testing.T) {
 	brokers.Extended(t)
 	// The broker's defaults are unsafe, so that only the driver's can pass.
@@ -108,6 +135,14 @@ func TestCluster(t *testing.T) {
 	single, f := newFixture(t, server.URL(), 1), newFixture(t, server.URL(), 6)
 	assert.Len(t, f.partition0().Replicas, 3)
 	assert.Equal(t, "2", f.setting("min.insync.replicas"))
+
+	strict := newFixture(t, server.URL(), 1)
+	strict.configure("min.insync.replicas", "3")
+	client, topic := strict.client()
+	producer, err := client.Producer(testContext(t), topic, ordered.ProducerConfig{})
+	require.NoError(t, err)
+	w := strict.writer()
+	var checkStrict func()
 
 	var down *brokers.Node
 	take := func(id func() int, end func(*brokers.Node) error) func() {
@@ -124,7 +159,9 @@ func TestCluster(t *testing.T) {
 	f.underTraffic(
 		take(leaderID, (*brokers.Node).Kill),
 		func() { assert.Len(t, newFixture(t, server.URL(), 1).partition0().Replicas, 3, "with a broker down") },
+		func() { checkStrict = strict.belowMinISR(w, producer) },
 		restore,
+		func() { checkStrict() },
 		take(f.coordinatorID, (*brokers.Node).Kill), restore,
 		take(func() int { return single.partition0().Leader.ID }, (*brokers.Node).Stop), restore,
 	)

@@ -24,6 +24,8 @@ type sequence struct {
 	unsure batchID
 	// broken means that the broker will not take next.
 	broken bool
+	// fenced means that the broker knows a later epoch of next's producer id.
+	fenced bool
 }
 
 // batchID tells a repeated batch from another. Its zero value is no batch.
@@ -39,12 +41,13 @@ func idOf(msgs []backend.Message) batchID {
 // stamp returns the number for a partition's next batch. A broker acknowledges
 // a number that it has seen whatever the content, so a batch that follows an
 // abandoned one starts a new epoch. That also fences the abandoned one, should
-// it still be on its way, which a new producer id would not.
+// it still be on its way, which a new producer id would not. A fenced
+// id is given up, since the broker may have seen its next epoch's numbers too.
 func (w *writer) stamp(ctx context.Context, b *backend.Batch) (records.Stamp, error) {
 	s := &w.sequences[b.Partition]
 	if s.broken || s.unsure != (batchID{}) && s.unsure != idOf(b.Messages) {
 		next := records.Stamp{Producer: s.next.Producer, Epoch: s.next.Epoch + 1}
-		if next.Epoch == math.MaxInt16 {
+		if s.fenced || next.Epoch == math.MaxInt16 {
 			var err error
 			if next, err = w.conn.newProducer(ctx); err != nil {
 				return next, err
@@ -64,7 +67,7 @@ func (w *writer) settle(b *backend.Batch, err error) {
 		s.unsure, b.Err = batchID{}, nil
 		return
 	case code == kafkago.OutOfOrderSequenceNumber, code == kafkago.UnknownProducerId, code == kafkago.InvalidProducerEpoch:
-		s.broken = true
+		s.broken, s.fenced = true, code == kafkago.InvalidProducerEpoch
 	case code == kafkago.TopicAuthorizationFailed:
 		err = notSent(err)
 	case !errors.Is(err, backend.ErrRefused) && !errors.Is(err, backend.ErrNotSent):

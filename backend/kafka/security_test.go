@@ -1,6 +1,11 @@
 package kafka_test
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"net/url"
 	"testing"
 	"time"
@@ -10,6 +15,7 @@ import (
 
 	"github.com/orderedmq/orderedmq/backend"
 	"github.com/orderedmq/orderedmq/conformance/brokers"
+	"github.com/orderedmq/orderedmq/ordered"
 )
 
 func TestSecurity(t *testing.T) {
@@ -64,6 +70,21 @@ func TestSecurity(t *testing.T) {
 			assert.NotContains(t, err.Error(), "secret")
 		})
 	}
+
+	t.Run("client certificate from another authority", func(t *testing.T) {
+		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+		require.NoError(t, err)
+		// The authority has the trusted one's name, or Go would not present the certificate.
+		config := security.TLSConfig()
+		leaf := config.Certificates[0].Leaf
+		der, err := x509.CreateCertificate(rand.Reader, leaf, &x509.Certificate{RawSubject: leaf.RawIssuer}, key.Public(), key)
+		require.NoError(t, err)
+		config.Certificates = []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}
+
+		_, err = ordered.OpenConfig(testContext(t), ordered.Config{URL: "kafka://" + node.MutualTLSAddr(), TLS: config})
+		require.ErrorIs(t, err, backend.ErrAuth)
+		assert.ErrorContains(t, err, "tls_cert")
+	})
 
 	t.Run("an existing topic needs no right to create", func(t *testing.T) {
 		f := newFixture(t, admin, 1)
