@@ -241,10 +241,15 @@ type tally struct {
 	handled map[string]int
 	owner   map[string]string // who handled each key last
 	repeats int
+	by      map[[2]string]string // who handled each key's each body last
+	undone  map[string]int       // how many of each member's messages came again
 }
 
 func (f *fixture) tally() *tally {
-	return &tally{f: f, sent: map[string]int{}, handled: map[string]int{}, owner: map[string]string{}}
+	return &tally{
+		f: f, sent: map[string]int{}, handled: map[string]int{}, owner: map[string]string{},
+		by: map[[2]string]string{}, undone: map[string]int{},
+	}
 }
 
 // next returns the following n messages of each key.
@@ -287,12 +292,15 @@ func (y *tally) note(who, key, body string) {
 	y.mu.Lock()
 	defer y.mu.Unlock()
 	y.owner[key] = who
+	message := [2]string{key, body}
 	if n, _ := strconv.Atoi(body); n <= y.handled[key] {
 		y.repeats++
+		y.undone[y.by[message]]++
 	} else {
 		assert.Equal(y.f, y.handled[key]+1, n, "key %s at %s", key, who)
 		y.handled[key] = n
 	}
+	y.by[message] = who
 }
 
 func (y *tally) handler(who string) ordered.HandlerFunc {

@@ -67,12 +67,15 @@ func checkSharesWithJava(t *testing.T, params string) {
 	assert.ErrorIs(t, err, backend.ErrConfig)
 	assert.ErrorContains(t, err, "one group for each topic")
 
-	f.consume(f.open(params), y.handler("go"))
+	ours = f.consume(f.open(params), y.handler("go"))
 	y.awaitOwners(map[string]int{"go": 2, "java": 2})
 	stopJava()
 	y.awaitOwners(map[string]int{"go": 4})
 	stop()
-	t.Log("repeats:", y.awaitAll()) // Java unlocks without waiting for its last commit.
+	y.awaitAll()
+	ours.stop()
+	assert.Zero(t, y.undone["go"], "repeats of what ours had handled")
+	t.Log("repeats of what Java had handled:", y.undone["java"]) // It unlocks without waiting for its last commit.
 }
 
 func TestSharesAGroupWithJava(t *testing.T)         { checkSharesWithJava(t, "") }

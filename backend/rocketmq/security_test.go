@@ -1,8 +1,13 @@
 package rocketmq_test
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
+	"io"
+	"net"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,6 +17,38 @@ import (
 	"github.com/orderedmq/orderedmq/conformance/brokers"
 	"github.com/orderedmq/orderedmq/ordered"
 )
+
+// relay returns an address that forwards to another, and shows inspect the first
+// bytes of each connection.
+func relay(t *testing.T, to string, inspect func(first []byte)) string {
+	front, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	var running sync.WaitGroup
+	forward := func(client net.Conn) {
+		defer client.Close()
+		first := make([]byte, 4096)
+		n, _ := client.Read(first)
+		inspect(first[:n])
+		server, err := net.Dial("tcp", to)
+		if !assert.NoError(t, err) {
+			return
+		}
+		defer server.Close()
+		running.Go(func() { _, _ = io.Copy(client, server) })
+		_, _ = io.Copy(server, io.MultiReader(bytes.NewReader(first[:n]), client))
+	}
+	running.Go(func() {
+		for client, err := front.Accept(); err == nil; client, err = front.Accept() {
+			defer client.Close() //nolint:gocritic // They all end with the listener.
+			running.Go(func() { forward(client) })
+		}
+	})
+	t.Cleanup(func() {
+		assert.NoError(t, front.Close())
+		running.Wait()
+	})
+	return front.Addr().String()
+}
 
 func TestSecurity(t *testing.T) {
 	t.Parallel()
@@ -27,6 +64,23 @@ func TestSecurity(t *testing.T) {
 			checkFaithful(f, f.open(""), f.open(""))
 		})
 	}
+
+	// The servers take plaintext too, and a Dialer would by itself keep
+	// rocketmq-client-go out. But that client finds brokers only through a name
+	// server, and only the driver's own handshake has the name to verify in it.
+	t.Run("TLS leaves no connection to the client", func(t *testing.T) {
+		nameServer := server.NameServer(0).Addr()
+		front := relay(t, nameServer, func(first []byte) {
+			assert.True(t, bytes.HasPrefix(first, []byte{0x16, 0x03}) && bytes.Contains(first, []byte("localhost")),
+				"a connection began with %.20q", first)
+		})
+		f := newFixture(t, strings.Replace(secure, nameServer, front, 1)+"&tls_server_name=localhost", 1)
+		require.Contains(t, f.url, front)
+		client := f.open("")
+		f.tally().send(f.producer(client), 3, 0)
+		f.collect(client, 3)
+		f.awaitDrained(client)
+	})
 
 	t.Run("refusals", func(t *testing.T) {
 		f := newFixture(t, secure, 1)
