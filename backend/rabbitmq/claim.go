@@ -53,7 +53,7 @@ func (m *member) claim(ctx context.Context, partition int) error {
 		c.receive(receiving, s.deliveries, func(err error) { m.overflowed(s.queue, err) })
 		unsubscribed()
 		if receiving.Err() == nil {
-			diagnosis <- m.diagnose(c, reason)
+			diagnosis <- s.diagnose(c, reason)
 		}
 	}()
 
@@ -71,7 +71,7 @@ func (m *member) claim(ctx context.Context, partition int) error {
 	}
 	stop()
 	s.release() // First, so that whoever sees the queue vacant finds no mark to wait for.
-	c.close()
+	c.close(subscribed.Err() != nil)
 	<-diagnosis
 	c.inbox.discard()
 	return err
@@ -90,8 +90,8 @@ func (m *member) overflowed(queue string, cause error) {
 }
 
 // diagnose returns why the broker ended a subscription.
-func (m *member) diagnose(c *cursor, reason func() *amqp.Error) error {
-	g := m.group
+func (s *subscription) diagnose(c *cursor, reason func() *amqp.Error) error {
+	g := s.group
 	if c.channel.IsClosed() {
 		err := reason()
 		if g.foreign() && replied(err, amqp.PreconditionFailed, "timed out") && c.mostDeliveries >= riskyDeliveries {
@@ -100,13 +100,22 @@ func (m *member) diagnose(c *cursor, reason func() *amqp.Error) error {
 		}
 		return err
 	}
-	_, err := inspect(m.link.life, m.link, c.queue)
+	q, err := inspect(s.link.life, s.link, c.queue)
 	switch {
 	case missing(err):
 		return topicGone(g.Name, err)
-	case err == nil && !g.Existing && m.conn.queueType == amqp.QueueTypeQuorum: // It has no other reason to cancel.
+	case err == nil && !g.Existing && s.conn.queueType == amqp.QueueTypeQuorum && s.replaced(q):
 		return topicGone(g.Name, errCancelled)
 	default:
 		return errCancelled
 	}
+}
+
+// replaced reports whether q, a quorum queue that has cancelled the subscription,
+// is being deleted or is a new one of that name. Its only other reason, from 4.3
+// on, is a consumer timeout. That leaves the messages in the queue or with a
+// consumer, and the member's mark in place.
+func (s *subscription) replaced(q amqp.Queue) bool {
+	marked, err := s.owner.exists()
+	return q.Messages+q.Consumers == 0 || err == nil && !marked
 }

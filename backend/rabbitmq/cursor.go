@@ -190,15 +190,16 @@ func (c *cursor) inspect(ctx context.Context) (amqp.Queue, error) {
 // A channel holds acknowledgements back while a quorum queue has many requests
 // outstanding, and forgets them when it closes. Subscribing waits for the
 // queue's log: the first time until those requests are done, the second until
-// the channel has heard of that. A single active consumer's standbys get nothing.
-func (c *cursor) close() {
+// the channel has heard of that. A single active consumer's standbys get nothing,
+// unless the broker has cancelled it: then they would take messages out of turn.
+func (c *cursor) close(cancelled bool) {
 	c.calls.Lock()
 	defer c.calls.Unlock()
 	switch {
 	case c.lastAck.IsZero() || c.channel.IsClosed():
 	case c.foreign:
 		wait.Sleep(c.link.life, time.Until(c.lastAck.Add(ackLinger)))
-	default:
+	case !cancelled:
 		for range 2 {
 			_, _ = c.channel.Consume(c.queue, "", false, false, false, false, nil)
 		}

@@ -117,6 +117,20 @@ func testDeletion(t *testing.T, url string) {
 	require.ErrorIs(t, receive(t, join(t, d, topic).result), backend.ErrTopicRecreated)
 }
 
+func TestQuorumQueueRecreatedAtOnceStopsItsConsumer(t *testing.T) {
+	t.Parallel()
+	d, ch := connect(t, shared(t)), plain(t, shared(t))
+	topic := newTopic(t, d, 1)
+	store(t, newWriter(t, d, topic), 0, numbered(0, 3))
+	m := join(t, d, topic)
+	m.claim(t).fetch(t, 3)
+
+	_, err := ch.QueueDelete(topic.Name+".billing.0", false, false, false)
+	require.NoError(t, err)
+	declare(t, d, topic)
+	require.ErrorIs(t, receive(t, m.result), backend.ErrTopicRecreated)
+}
+
 func TestSendThatNoGroupWouldGet(t *testing.T) {
 	t.Parallel()
 	for _, pack := range []string{"pack=false", "pack=true"} {

@@ -65,7 +65,8 @@ func testRestarts(t *testing.T, server *brokers.Server) {
 	}
 }
 
-// A queue that is full refuses some messages and takes later ones.
+// A queue that is full refuses some messages and takes later ones. Another
+// group's queue takes them all, and so gets the retries as repeats.
 func testFullQueue(t *testing.T, server *brokers.Server) {
 	control(t, server.Node(0), "set_policy", "short", `^short-.*\.billing\.\d+$`, `{"max-length":3}`)
 	for _, param := range []string{"queue=quorum", "pack=true", "queue=classic&pack=true"} {
@@ -77,10 +78,10 @@ func testFullQueue(t *testing.T, server *brokers.Server) {
 }
 
 func testNacks(t *testing.T, url string) {
-	const keys = 10
-	topic := ordered.Topic{Name: "short-" + uniqueName(), Partitions: 1, Groups: []string{billing}}
+	const keys, healthy = 10, "audit"
+	topic := ordered.Topic{Name: "short-" + uniqueName(), Partitions: 1, Groups: []string{billing, healthy}}
 	producer := newProducer(t, url, topic)
-	ctx, cancel := context.WithCancel(bounded(t))
+	ctx := bounded(t)
 	var sent uint64
 	send := func() {
 		for range 3 {
@@ -96,23 +97,31 @@ func testNacks(t *testing.T, url string) {
 	})
 	send()
 
-	var (
-		mu       sync.Mutex
-		last     = map[string]uint64{}
-		finished int
-	)
-	err := newConsumer(t, url, topic).Consume(ctx, ordered.HandlerFunc(func(_ context.Context, d *ordered.Delivery) error {
-		mu.Lock()
-		defer mu.Unlock()
-		assert.Equal(t, last[d.Key]+1, d.Seq, "key %s", d.Key)
-		if last[d.Key] = d.Seq; d.Seq == sent {
-			if finished++; finished == keys {
-				cancel()
+	for _, group := range topic.Groups {
+		var (
+			mu       sync.Mutex
+			last     = map[string]uint64{}
+			finished int
+		)
+		consumer, err := openClient(t, url).Consumer(ctx, topic, ordered.ConsumerConfig{Group: group})
+		require.NoError(t, err)
+		ctx, cancel := context.WithCancel(ctx)
+		err = consumer.Consume(ctx, ordered.HandlerFunc(func(_ context.Context, d *ordered.Delivery) error {
+			mu.Lock()
+			defer mu.Unlock()
+			if group == healthy && d.Seq <= last[d.Key] {
+				return nil
 			}
-		}
-		return nil
-	}))
-	cancel()
-	require.NoError(t, err)
-	assert.Equal(t, keys, finished)
+			assert.Equal(t, last[d.Key]+1, d.Seq, "group %s, key %s", group, d.Key)
+			if last[d.Key] = d.Seq; d.Seq == sent {
+				if finished++; finished == keys {
+					cancel()
+				}
+			}
+			return nil
+		}))
+		cancel()
+		require.NoError(t, err)
+		assert.Equal(t, keys, finished, group)
+	}
 }
