@@ -10,6 +10,8 @@ import (
 
 	"github.com/orderedmq/orderedmq/backend"
 	"github.com/orderedmq/orderedmq/conformance/brokers"
+	"github.com/orderedmq/orderedmq/internal/drivertest"
+	"github.com/orderedmq/orderedmq/ordered"
 )
 
 func nodeURL(node *brokers.Node) string { return "amqp://guest:guest@" + node.Addr() + "/" }
@@ -63,6 +65,25 @@ func TestCluster(t *testing.T) {
 			t.Logf("%s: flowing after %v, restarted in %v", node.Name(), recovered.Sub(killed), time.Since(recovered))
 			flowing()
 		}
+	})
+
+	// A classic queue lives on the node that it was declared through, and no other.
+	t.Run("traffic waits for a classic queue's node", func(t *testing.T) {
+		home, url := cluster.Node(0), with(nodeURL(cluster.Node(1)), "queue=classic")
+		declared := newTopic(t, connect(t, with(nodeURL(home), "queue=classic")), 2)
+		topic := ordered.Topic{Name: declared.Name, Partitions: declared.Partitions, Groups: declared.Groups}
+		producer := newProducer(t, url, topic)
+		traffic := drivertest.StartTraffic(producer, 12, newConsumer(t, url, topic), newConsumer(t, url, topic))
+		defer func() {
+			_, _, err := traffic.Finish(bounded(t))
+			assert.NoError(t, err)
+		}()
+		require.NoError(t, traffic.Flowing(bounded(t)))
+
+		require.NoError(t, home.Kill())
+		eventually(t, "sends are refused", func() bool { return producer.Stats().Retries > 0 })
+		require.NoError(t, home.Restart(booting(t)))
+		require.NoError(t, traffic.Flowing(bounded(t)))
 	})
 
 	// The broker answers for a queue without a leader that it is empty.
