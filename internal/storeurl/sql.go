@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
+	"strings"
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5"
@@ -16,7 +18,11 @@ import (
 )
 
 func (l *location) postgres() (*sql.DB, error) {
-	config, err := pgx.ParseConfig(l.base + "?" + l.query.Encode())
+	// Unlike net/url, pgx ends a password at its first "@", and would quote the rest
+	// as a host. Nor does it read "+" as a space, so parameters go as they came.
+	base := strings.Replace(l.base, "@", "%40", strings.Count(l.base, "@")-1)
+	params := slices.DeleteFunc(strings.Split(l.rawQuery, "&"), func(p string) bool { return p == "" || strings.HasPrefix(p, "prefix=") })
+	config, err := pgx.ParseConfig(base + "?" + strings.Join(params, "&"))
 	if quoting, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
 		// It hides the password only as best it can.
 		err, quoting.ConnString = quoting, "postgres://..."

@@ -120,8 +120,8 @@ var errScheme = fmt.Errorf("%w: it must start with postgres://, mysql://, sqlite
 // location is a URL in parts.
 type location struct {
 	backend.Target
-	base  string // the URL before its query
-	query url.Values
+	base, rawQuery string // the URL before its query, and after
+	query          url.Values
 }
 
 func parse(rawURL string) (l location, err error) {
@@ -138,7 +138,7 @@ func parse(rawURL string) (l location, err error) {
 	default:
 		return l, errScheme
 	}
-	l.base = l.Scheme + ":" + rest
+	l.base, l.rawQuery = l.Scheme+":"+rest, rawQuery
 	if l.query, err = url.ParseQuery(rawQuery); err != nil {
 		return l, fmt.Errorf("%w: its parameters are not name=value&name=value", backend.ErrConfig)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/orderedmq/orderedmq/conformance/brokers"
+	"github.com/orderedmq/orderedmq/internal/sqldb"
 	"github.com/orderedmq/orderedmq/internal/sqltest"
 	"github.com/orderedmq/orderedmq/internal/storeurl"
 	"github.com/orderedmq/orderedmq/ordered/ledger"
@@ -42,6 +43,11 @@ func check(t *testing.T, url string) {
 }
 
 func TestSQL(t *testing.T) { sqltest.Each(t, check) }
+
+func TestPostgresParametersArriveAsWritten(t *testing.T) {
+	s := sqltest.Open(t, sqltest.URL(t, sqldb.Postgres)+"&prefix=own_&application_name=a%20b+c", storeurl.Options{})
+	assert.Equal(t, []string{"a b+c"}, sqltest.Column[string](t, s, "SHOW application_name"))
+}
 
 func TestRedis(t *testing.T) {
 	t.Run("single", func(t *testing.T) { check(t, brokers.URL(t, brokers.Redis)+"/1") })
@@ -74,6 +80,7 @@ func TestErrorsHideCredentials(t *testing.T) {
 		"postgres://user:s3cret@127.0.0.1/db?sslmode=maybe":  "sslmode",
 		"postgres://user:s3cret@127.0.0.1:port/db":           "port",
 		"postgres://user:s3cret@127.0.0.1/db":                assert.AnError.Error(),
+		"postgres://user:a@s3cret@127.0.0.1/db":              assert.AnError.Error(),
 		"mysql://user:s3cret@127.0.0.1":                      "one host and a database",
 		"mysql://user:s3cret@127.0.0.1/db?parseTime=maybe":   "maybe",
 		"mysql://user:s3cret@127.0.0.1/db":                   assert.AnError.Error(),
