@@ -181,6 +181,23 @@ func TestLateCommitIsNotMissedAndBlocksNobody(t *testing.T) {
 	}, sqldb.Postgres, sqldb.MySQL)
 }
 
+func TestLockedRowIsNotSentAgain(t *testing.T) {
+	each(t, func(t *testing.T, f fixture) {
+		f.add(message("k", "1"))
+		reader := f.begin()
+		_, err := reader.ExecContext(t.Context(), "SELECT * FROM ordmq_outbox FOR SHARE")
+		require.NoError(t, err)
+		var r recorder
+		f.relay(&r)
+		require.Eventually(t, func() bool { return len(r.all()) > 0 }, patience, poll)
+		assert.Never(t, func() bool { return len(r.all()) > 1 }, 300*time.Millisecond, poll)
+		require.NoError(t, reader.Commit())
+		f.add(message("k", "2"))
+		f.awaitPending(0)
+		assert.Equal(t, []string{"1:1", "2:2"}, r.of("k"))
+	}, sqldb.Postgres, sqldb.MySQL)
+}
+
 func TestRacingWritersAndRelays(t *testing.T) {
 	each(t, func(t *testing.T, f fixture) {
 		const writers, rounds = 4, 25

@@ -161,7 +161,10 @@ func (r *relay) resign(ctx context.Context) {
 	}
 }
 
-var errBatchFull = errors.New("the batch is full")
+var (
+	errBatchFull = errors.New("the batch is full")
+	errLocked    = errors.New("another transaction has locked a row that was sent")
+)
 
 // read returns the oldest rows: those to send, and the ids of those whose key is held.
 func (r *relay) read(ctx context.Context) (rows []row, held []any, err error) {
@@ -264,13 +267,19 @@ func (r *relay) try(ctx context.Context, rows []row) (unsent []row, err error) {
 	return unsent, err
 }
 
+// deleteSent fails while one of the rows is left, since that would be sent again
+// and again.
 func (r *relay) deleteSent(ctx context.Context) error {
 	if len(r.sent) == 0 {
 		return nil
 	}
 	err := r.do(ctx, "delete", func(q sqldb.Session) error {
-		_, err := q.Delete(ctx, "{_}outbox", "id IN ([?])", r.sent...)
-		return err
+		deleted, err := q.Delete(ctx, "{_}outbox", "id IN ([?])", r.sent...)
+		if err != nil || deleted == int64(len(r.sent)) {
+			return err
+		}
+		// The others are locked, or another relay has deleted them.
+		return q.Query(ctx, func(*sql.Rows) error { return errLocked }, "SELECT id FROM {_}outbox WHERE id IN ([?])", r.sent...)
 	})
 	if err == nil {
 		r.sent = r.sent[:0]
