@@ -60,6 +60,37 @@ func TestLostConnectionIsNotTheMessagesFault(t *testing.T) {
 	}, servers...)
 }
 
+func TestFullDatabaseIsNotTheMessagesFault(t *testing.T) {
+	eachMode(t, func(t *testing.T, url string, config sqlstore.Config) {
+		f := open(t, url, config)
+		full := map[sqldb.Dialect]string{
+			sqldb.Postgres: "DO $$ BEGIN RAISE disk_full; END $$",
+			sqldb.MySQL:    "SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1114",
+			sqldb.SQLite:   "PRAGMA max_page_count = 1; INSERT INTO effects (line) VALUES (zeroblob(1000000))",
+		}[f.Dialect]
+		_, err := f.apply("k", "1", func(ctx context.Context, tx sqlstore.Tx) error {
+			_, err := tx.ExecContext(ctx, full)
+			assert.Error(t, err)
+			return assert.AnError
+		})
+		require.ErrorIs(t, err, ordered.ErrPostponed)
+		assert.Empty(t, f.lines("k"))
+	})
+}
+
+func TestWaitForAConnectionLeavesTheHandlerTime(t *testing.T) {
+	t.Parallel()
+	f := open(t, sqltest.URL(t, sqldb.SQLite), sqlstore.Config{})
+	_, err := f.apply("first", "1", func(ctx context.Context, _ sqlstore.Tx) error {
+		ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
+		defer cancel()
+		_, err := f.SQL.Apply(ctx, scope, []ledger.Ref{{Key: "second", ID: "1"}}, nil)
+		return err
+	})
+	require.ErrorIs(t, err, ordered.ErrPostponed)
+	require.ErrorContains(t, err, "busy for half of the call's time")
+}
+
 func TestHandlersOwnErrorsCount(t *testing.T) {
 	eachMode(t, func(t *testing.T, url string, config sqlstore.Config) {
 		f := open(t, url, config)
@@ -67,6 +98,10 @@ func TestHandlersOwnErrorsCount(t *testing.T) {
 			"bad statement": func(ctx context.Context, tx sqlstore.Tx) error {
 				_, err := tx.ExecContext(ctx, "INSERT INTO effects (log, line) VALUES ('k', NULL)")
 				return err
+			},
+			"a message that reads like an outage": func(context.Context, sqlstore.Tx) error {
+				_, err := strconv.Atoi("disk I/O error; Error 1213 (40001): Deadlock found")
+				return ordered.Permanent(err)
 			},
 			"its own timeout": func(ctx context.Context, tx sqlstore.Tx) error {
 				ctx, cancel := context.WithTimeout(ctx, 20*time.Millisecond)

@@ -60,10 +60,10 @@ type turn struct {
 	result chan<- error // buffered
 }
 
-func (t turn) take(effect effectFunc) {
-	err := errPanicked
+func (t turn) take(effect effectFunc) (err error) {
+	err = errPanicked
 	defer func() { t.result <- err }()
-	err = cmp.Or(effect(t.ctx, t.tx, t.fresh), t.ctx.Err())
+	return cmp.Or(effect(t.ctx, t.tx, t.fresh), t.ctx.Err())
 }
 
 // apply settles j in a group, or returns errAlone.
@@ -72,14 +72,16 @@ func (g *grouper) apply(ctx context.Context, j *job, effect effectFunc) error {
 	if !g.enqueue(m) {
 		return errAlone
 	}
-	for called := false; ; called = true {
+	for {
 		select {
 		case t := <-m.turns:
-			t.take(effect)
+			if t.take(effect) != nil && ctx.Err() != nil {
+				return ctx.Err()
+			}
 		case err := <-m.done:
 			return err
-		case <-ctx.Done():
-			return blame(ctx, ctx.Err(), called)
+		case <-ctx.Done(): // Not in its own turn, so its message is not to blame.
+			return failure("apply", ctx.Err())
 		}
 	}
 }
@@ -235,7 +237,7 @@ func (g *grouper) attempt(members []*member, pipelined bool) (last, calls int, f
 				err = errOverdue
 			}
 		case <-m.ctx.Done():
-			err = m.ctx.Err()
+			err = failure("apply", m.ctx.Err())
 		}
 		failed = err != nil
 		return err

@@ -133,6 +133,24 @@ func TestGroupDoesNotBlameAMemberForItsNeighbour(t *testing.T) {
 	})
 }
 
+func TestGroupBlamesATimeoutOnlyOnTheSlowMember(t *testing.T) {
+	eachWithOneLane(t, func(t *testing.T, f fixture) {
+		ctx, expire := context.WithCancel(t.Context())
+		defer expire()
+		const slow = 1
+		f.inOneGroup(3, func(i int) {
+			_, err := f.SQL.Apply(ctx, scope, []ledger.Ref{{Key: strconv.Itoa(i), ID: "1"}}, func(context.Context, sqlstore.Tx, []int) error {
+				if i == slow {
+					expire()
+				}
+				return nil
+			})
+			assert.Error(t, err)
+			assert.Equal(t, i != slow, errors.Is(err, ordered.ErrPostponed), "member %d: %v", i, err)
+		})
+	})
+}
+
 func TestGroupIsolatesAFailureAtCommit(t *testing.T) {
 	eachWithOneLane(t, func(t *testing.T, f fixture) {
 		f.exec("CREATE TABLE seats (n INTEGER UNIQUE DEFERRABLE INITIALLY DEFERRED)")

@@ -153,8 +153,10 @@ func TestIgnoredErrorThatEndsTheTransaction(t *testing.T) {
 		f := open(t, url, config)
 		insert := map[sqldb.Dialect]string{sqldb.Postgres: "INSERT", sqldb.SQLite: "INSERT OR ROLLBACK"}[f.Dialect]
 		_, err := f.apply("k", "1", func(ctx context.Context, tx sqlstore.Tx) error {
-			_, _ = tx.ExecContext(ctx, insert+" INTO effects (log, line) VALUES ('k', NULL)")
-			_ = f.write(ctx, tx, "k", "after")
+			for range 2 {
+				_, _ = tx.ExecContext(ctx, insert+" INTO effects (log, line) VALUES ('k', NULL)")
+				_ = f.write(ctx, tx, "k", "after")
+			}
 			return nil
 		})
 		require.Error(t, err)
@@ -211,4 +213,24 @@ func TestExpireTakesStepsAndWaitsForNoHandler(t *testing.T) {
 		require.NoError(t, errors.Join(err, ctx.Err()))
 		assert.Equal(t, 1, f.count("ordmq_markers"))
 	})
+}
+
+func TestUnparkOfALockedRowKeepsItsKeyInTheIndex(t *testing.T) {
+	t.Parallel()
+	sqltest.Each(t, func(t *testing.T, url string) {
+		f, ctx := open(t, url, sqlstore.Config{}), t.Context()
+		require.NoError(t, f.SQL.Park(ctx, scope, "k", []ledger.Parked{{ID: "1"}, {ID: "2"}}))
+		reader, err := f.DB.BeginTx(ctx, nil)
+		require.NoError(t, err)
+		_, err = reader.ExecContext(ctx, "SELECT * FROM ordmq_parked FOR SHARE")
+		require.NoError(t, err)
+		require.ErrorIs(t, f.SQL.Unpark(ctx, scope, "k", []string{"1"}), ordered.ErrPostponed)
+		require.NoError(t, reader.Commit())
+
+		require.NoError(t, f.SQL.Unpark(ctx, scope, "k", []string{"1"}))
+		keys, _, err := f.SQL.Keys(ctx, scope, "", 1)
+		require.NoError(t, err)
+		require.Len(t, keys, 1)
+		assert.EqualValues(t, 1, keys[0].Messages)
+	}, servers...)
 }

@@ -113,8 +113,13 @@ func (s *Store) Unpark(ctx context.Context, scope ledger.Scope, key string, mess
 		for _, size := range queued {
 			bytes += size
 		}
-		if _, err := q.Delete(ctx, "{_}parked", "id IN ([?])", idArgs(ids)...); err != nil {
+		deleted, err := q.Delete(ctx, "{_}parked", "id IN ([?])", idArgs(ids)...)
+		if err != nil {
 			return err
+		}
+		if deleted < int64(len(queued)) {
+			// Counting a locked row as gone would take the key out of the index too soon.
+			return sqldb.ErrConflict
 		}
 		if left := k.messages - int64(len(queued)); left > 0 {
 			_, err = q.Exec(ctx, "UPDATE {_}keys SET messages = ?, bytes = bytes - ? WHERE id = ?", left, bytes, k.id[:])

@@ -97,7 +97,7 @@ func (t *transaction) after(handlerErr error) error {
 	if handlerErr != nil {
 		t.flushLocked() // The error stands only if the handler was told the truth.
 	}
-	if handlerErr == nil || sqldb.IsConflict(t.ended) || errors.Is(t.ended, errQueued) {
+	if handlerErr == nil || sqldb.IsUnavailable(t.ended) || errors.Is(t.ended, errQueued) {
 		return t.ended
 	}
 	return handlerErr
@@ -136,14 +136,16 @@ func (t *transaction) commit(ctx context.Context) error {
 // noteLocked records a statement's result, since the handler may ignore it.
 func (t *transaction) noteLocked(ctx context.Context, err error) {
 	t.used = true
-	switch {
-	case err == nil || t.ended != nil:
-	case sqldb.IsConflict(err):
+	if err == nil {
+		return
+	}
+	if t.ended == nil && sqldb.IsUnavailable(err) {
 		t.ended = err
-	case t.dialect == sqldb.SQLite:
+	}
+	if t.dialect == sqldb.SQLite {
 		// Some errors make SQLite roll back, and commit each later statement.
 		// Only then does BEGIN succeed, and it catches those statements.
-		if _, beginErr := t.raw.ExecContext(context.WithoutCancel(ctx), "BEGIN"); beginErr == nil {
+		if _, beginErr := t.raw.ExecContext(context.WithoutCancel(ctx), "BEGIN"); beginErr == nil && t.ended == nil {
 			t.ended = fmt.Errorf("%w: %w", errRolledBack, err)
 		}
 	}

@@ -2,9 +2,9 @@ package sqldb
 
 import (
 	"errors"
+	"reflect"
 	"regexp"
 	"slices"
-	"strings"
 )
 
 var (
@@ -14,8 +14,32 @@ var (
 	ErrConflict = errors.New("the transaction lost a race with another")
 )
 
-// MySQL's driver has no method for an error's number, only this text.
-var mysqlError = regexp.MustCompile(`\bError (\d{4}) \(\w{5}\): `)
+// The drivers of MySQL and SQLite share no method for an error's number, so that
+// is known only from the start of its text.
+var (
+	driverType   = regexp.MustCompile(`^\*?(mysql|sqlite3?)\.`)
+	mysqlNumber  = regexp.MustCompile(`^Error (\d{4})\b`)
+	sqliteOutage = regexp.MustCompile(`^(sqlite3: )?(database is locked|database or disk is full|disk I/O error)`)
+)
+
+// driverText returns the text of the error from such a driver that err wraps, if
+// any. The whole text will not do, since a handler's error may quote its message.
+func driverText(err error) string {
+	if err != nil && driverType.MatchString(reflect.TypeOf(err).String()) {
+		return err.Error()
+	}
+	switch wrapper := err.(type) { //nolint:errorlint // This is the unwrapping.
+	case interface{ Unwrap() error }:
+		return driverText(wrapper.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, cause := range wrapper.Unwrap() {
+			if text := driverText(cause); text != "" {
+				return text
+			}
+		}
+	}
+	return ""
+}
 
 // code returns PostgreSQL's SQLSTATE or MySQL's number for err, if it has one.
 func code(err error) string {
@@ -23,7 +47,7 @@ func code(err error) string {
 	if errors.As(err, &postgres) {
 		return postgres.SQLState()
 	}
-	if match := mysqlError.FindStringSubmatch(err.Error()); match != nil {
+	if match := mysqlNumber.FindStringSubmatch(driverText(err)); match != nil {
 		return match[1]
 	}
 	return ""
@@ -48,8 +72,5 @@ func IsUnavailable(err error) bool {
 		"1021", "1053", "1114", "1205", "1290", "1836", "4031": // full, stopping, lock wait, read-only, idle
 		return true
 	}
-	// SQLite's own words, which every driver passes on.
-	text := err.Error()
-	return strings.Contains(text, "database is locked") || strings.Contains(text, "database or disk is full") ||
-		strings.Contains(text, "disk I/O error")
+	return sqliteOutage.MatchString(driverText(err))
 }

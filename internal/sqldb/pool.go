@@ -17,8 +17,8 @@ const (
 	linger = 50 * time.Millisecond
 	tenure = 5 * time.Second
 
-	// ConflictTries is how often to run a transaction that keeps losing races.
-	ConflictTries = 5
+	// conflictTries is how often to run a transaction that keeps losing races.
+	conflictTries = 5
 )
 
 // Purpose is what a Pool's connections are for.
@@ -35,6 +35,7 @@ const (
 // unused Pool holds nothing.
 type Pool struct {
 	db           *DB
+	purpose      Purpose
 	slots        chan struct{} // holds a token for each connection in use
 	enter, leave string        // change a session's settings, and restore them
 
@@ -57,7 +58,7 @@ func (d *DB) Pool(size int, purpose Purpose) *Pool {
 func (p *Pool) Sharing(purpose Purpose) *Pool { return p.db.pool(p.slots, purpose) }
 
 func (d *DB) pool(slots chan struct{}, purpose Purpose) *Pool {
-	p := &Pool{db: d, slots: slots}
+	p := &Pool{db: d, purpose: purpose, slots: slots}
 	switch d.Dialect {
 	case Postgres:
 	case MySQL:
@@ -83,9 +84,17 @@ func (p *Pool) Size() int { return cap(p.slots) }
 // WithConn calls f with a connection, on which f must leave no transaction open.
 // The error wraps [ErrNoConnection] if there was none, or it did not outlive f.
 func (p *Pool) WithConn(ctx context.Context, f func(*sql.Conn) error) error {
+	// Under overload, each handler would get its turn just before its deadline,
+	// and be blamed for missing it.
+	var tooLate <-chan time.Time
+	if deadline, ok := ctx.Deadline(); ok && p.purpose == Effects {
+		tooLate = time.After(time.Until(deadline) / 2)
+	}
 	select {
 	case p.slots <- struct{}{}:
 		defer func() { <-p.slots }()
+	case <-tooLate:
+		return fmt.Errorf("%w: all %d were busy for half of the call's time", ErrNoConnection, p.Size())
 	case <-ctx.Done():
 		return fmt.Errorf("%w: %w", ErrNoConnection, ctx.Err())
 	}
@@ -143,7 +152,7 @@ func (p *Pool) Transact(ctx context.Context, f func(Session) error) error {
 
 // Retry calls f until it does not end in a conflict, a few times at most.
 func Retry(f func() error) (err error) {
-	for range ConflictTries {
+	for range conflictTries {
 		if err = f(); !IsConflict(err) {
 			break
 		}
