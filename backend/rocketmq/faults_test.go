@@ -145,7 +145,10 @@ func TestRestarts(t *testing.T) {
 	replica := f.registerReplica(server)
 	require.NoError(t, server.Node(0).Kill())
 	require.Eventually(t, func() bool { return !a.Ready() && !b.Ready() }, patience, tick)
+	sent := p.Stats().Sent
 	require.NoError(t, server.Node(0).Restart(f.ctx))
+	// Repeats alone would satisfy awaitOwners, before the producer has the new route.
+	require.Eventually(t, func() bool { return p.Stats().Sent >= sent+16 }, patience, tick)
 	y.awaitOwners(map[string]int{"a": 2, "b": 2})
 	require.NoError(t, replica.SetDeadline(time.Now().Add(tick)))
 	_, err := replica.Accept()
