@@ -6,7 +6,7 @@ GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v
 MODULES := . bench
 GO_TEST = go test -count=1 -timeout $(TIMEOUT)
 
-.PHONY: test test-all soak bench lint bin/ordmq suite-race suite-listener suite-bench
+.PHONY: test test-all soak bench lint bin/ordmq suite-race suite-conformance suite-listener suite-bench
 .NOTPARALLEL:
 
 test: export ORDMQ_TEST_SERVERS = 1
@@ -16,7 +16,7 @@ test-all: export TIMEOUT ?= 60m
 
 # The servers belong to "dev run" and end with it, however it ends.
 test test-all: bin/ordmq
-	bin/ordmq dev run -- $(MAKE) --no-print-directory --keep-going suite-race suite-listener suite-bench
+	bin/ordmq dev run -- $(MAKE) --no-print-directory --keep-going suite-race suite-conformance suite-listener suite-bench
 
 soak: TIMEOUT ?= 60m
 soak:
@@ -32,7 +32,11 @@ bin/ordmq:
 	go build -o $@ ./cmd/ordmq
 
 suite-race:
-	$(GO_TEST) -race -skip Listener ./...
+	$(GO_TEST) -race -skip Listener $$(go list ./... | grep -v '/conformance$$')
+
+# It runs alone, since it keeps a small machine busy enough to time brokers out.
+suite-conformance:
+	$(GO_TEST) -race -skip Listener ./conformance
 
 # The orderly listener of rocketmq-client-go has data races of its own.
 suite-listener:
