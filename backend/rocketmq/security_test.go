@@ -39,7 +39,7 @@ func relay(t *testing.T, to string, inspect func(first []byte)) string {
 	}
 	running.Go(func() {
 		for client, err := front.Accept(); err == nil; client, err = front.Accept() {
-			defer client.Close() //nolint:gocritic // They all end with the listener.
+			defer client.Close() // They all end with the listener.
 			running.Go(func() { forward(client) })
 		}
 	})

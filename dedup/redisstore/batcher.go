@@ -30,7 +30,7 @@ type batch struct {
 	cmds    []redis.Cmder
 	reads   []any           // the words of an MGET that callers share
 	read    *redis.SliceCmd // that MGET, once sent
-	entries journalEntries // with the scripts that write markers
+	entries journalEntries  // with the scripts that write markers
 	done    chan struct{}
 }
 
