@@ -33,7 +33,7 @@ func buildParallelConsumer(ctx context.Context) (string, error) {
 	}
 	dir := filepath.Join(cache, "parallelconsumer-"+digest.Of(sources...).String())
 	classPath := dir + string(os.PathListSeparator) + filepath.Join(dir, "*")
-	if _, err := os.Stat(filepath.Join(dir, "Peer.class")); err == nil {
+	if _, err := os.Stat(filepath.Join(dir, "Peer.class")); err == nil { //nolint:gosec // The folder is in the user's own cache.
 		return classPath, nil
 	}
 	for _, args := range [][]string{
