@@ -19,10 +19,11 @@ type Message = backend.Message
 // shares a buffer with other messages: copy it to keep it for long.
 type Delivery struct {
 	Message
-	Topic string
+	Topic     string
+	Partition int
 	// Attempt counts the calls for this message from 1. It starts again in
 	// another process, unless the key is parked.
-	Partition, Attempt int
+	Attempt int
 
 	scope     *ledger.Scope // nil in a Delivery that a test built
 	flaw      error         // why it cannot be handled, such as a missing key

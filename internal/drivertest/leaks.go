@@ -4,10 +4,10 @@ import "go.uber.org/goleak"
 
 const rocketMQClient = "github.com/apache/rocketmq-client-go/v2/"
 
-// RocketMQLeftovers names the functions in which rocketmq-client-go leaves
+// rocketMQLeftovers names the functions in which rocketmq-client-go leaves
 // goroutines that nothing can stop. A client that was not shut down has others
 // too, so ignoring these hides no leak of ours.
-var RocketMQLeftovers = []string{
+var rocketMQLeftovers = []string{
 	// Importing the client starts this one, for good.
 	"github.com/patrickmn/go-cache.(*janitor).Run",
 
@@ -29,10 +29,10 @@ var RocketMQLeftovers = []string{
 	rocketMQClient + "internal.(*rmqClient).RebalanceIfNotPaused", // if a shutdown interrupts it, for 3 s
 }
 
-// IgnoreRocketMQ returns the options with which goleak passes [RocketMQLeftovers].
+// IgnoreRocketMQ returns the options with which goleak passes rocketMQLeftovers.
 func IgnoreRocketMQ() []goleak.Option {
-	options := make([]goleak.Option, len(RocketMQLeftovers))
-	for i, name := range RocketMQLeftovers {
+	options := make([]goleak.Option, len(rocketMQLeftovers))
+	for i, name := range rocketMQLeftovers {
 		options[i] = goleak.IgnoreAnyFunction(name)
 	}
 	return options

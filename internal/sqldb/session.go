@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// Querier is a database, a connection or a transaction.
-type Querier interface {
+// querier is a database, a connection or a transaction.
+type querier interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 }
@@ -18,11 +18,11 @@ type Querier interface {
 // list takes several statements.
 type Session struct {
 	db *DB
-	q  Querier
+	q  querier
 }
 
 // On returns a session that runs its statements on q.
-func (d *DB) On(q Querier) Session { return Session{d, q} }
+func (d *DB) On(q querier) Session { return Session{d, q} }
 
 // Exec runs a statement, and returns how many rows it affected.
 func (s Session) Exec(ctx context.Context, text string, args ...any) (affected int64, err error) {

@@ -180,8 +180,8 @@ func (w *worker) consume(consumer *ordered.Consumer, handler ordered.Handler) er
 	}
 }
 
-// ErrNoBacklog is the result of a probe that does not see its parent's message.
-var ErrNoBacklog = errors.New("the broker is inside the process")
+// errNoBacklog is the result of a probe that does not see its parent's message.
+var errNoBacklog = errors.New("the broker is inside the process")
 
 func probe(ctx context.Context, f ordered.Feed, group string) error {
 	if _, err := f.Client.Declare(ctx, f.Topic); err != nil {
@@ -199,7 +199,7 @@ func probe(ctx context.Context, f ordered.Feed, group string) error {
 		}
 		time.Sleep(50 * time.Millisecond)
 	}
-	return ErrNoBacklog
+	return errNoBacklog
 }
 
 func (w *worker) obey(c Command) {
