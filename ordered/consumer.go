@@ -16,6 +16,8 @@ type OrderedConsumer interface { //nolint:revive // The name is how applications
 	Consume(ctx context.Context, h Handler) error
 }
 
+var _ OrderedConsumer = (*Consumer)(nil)
+
 // Consumer is one member of a group. It is safe for concurrent use.
 type Consumer struct {
 	client     *Client

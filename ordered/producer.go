@@ -20,6 +20,8 @@ type OrderedProducer interface { //nolint:revive // The name is how applications
 	Close(ctx context.Context) error
 }
 
+var _ OrderedProducer = (*Producer)(nil)
+
 // ProducerConfig tunes a [Producer]. Its zero value is safe and fast.
 type ProducerConfig struct {
 	// Buffer and BufferBytes bound the messages that are accepted but not yet
