@@ -98,40 +98,17 @@ var flaws = map[string]flaw{
 			return n, err
 		}
 	}},
-	// What a former owner left unsettled comes back behind what it never saw.
+	// The message that a former owner was on comes back behind the ones after it.
 	"requeue-at-the-back": {fetch: func(c backend.Claim) fetchFunc {
-		var returned []backend.Record
-		first := true
+		newest, _ := c.Cursor.Newest(context.Background())
+		requeued := newest >= 0
 		return func(ctx context.Context, dst []backend.Record, size int) (int, error) {
-			if first {
-				first = false
-				newest, _ := c.Cursor.Newest(ctx)
-				if newest >= 0 {
-					n, _ := c.Cursor.Fetch(ctx, dst, size)
-					returned = slices.Clone(dst[:n])
-					for i := range n {
-						dst[i] = backend.Record{Pos: 1000 * dst[i].Pos, Void: true}
-					}
-					return n, nil
-				}
+			n, err := c.Cursor.Fetch(ctx, dst, size)
+			for i := 1; requeued && i < n; i++ {
+				dst[i-1].Message, dst[i].Message = dst[i].Message, dst[i-1].Message
 			}
-			n, err := c.Cursor.Fetch(ctx, dst[:len(dst)/2], size)
-			for i := range n {
-				dst[i].Pos *= 1000
-			}
-			for ; n > 0 && n < len(dst) && len(returned) > 0; n++ {
-				dst[n], returned = returned[0], returned[1:]
-				dst[n].Pos = dst[n-1].Pos + 1
-			}
+			requeued = false
 			return n, err
-		}
-	}, commit: func(c backend.Claim) commitFunc {
-		return func(ctx context.Context, through int64, except []int64) (bool, error) {
-			var gaps []int64
-			for _, pos := range except {
-				gaps = append(gaps, pos/1000)
-			}
-			return c.Cursor.Commit(ctx, through/1000, slices.Compact(gaps))
 		}
 	}},
 	// Nothing is fetched until all before it is committed.
